@@ -3,6 +3,8 @@ PYTHON ?= python3
 PROFILE ?= quick
 BIN := .venv/bin
 NVRTC_HOME = $(abspath $(wildcard .venv/lib/python*/site-packages/nvidia/cu13))
+# Huawei's headers come in these wheels, of the oldest ACL that Ruda needs and of a recent one.
+ACL_HEADERS := target/acl-headers/2.1.0.post8 target/acl-headers/2.14.0
 
 .PHONY: demo test test-full lint bench install docs
 
@@ -11,9 +13,9 @@ demo: install
 	@if command -v nvidia-smi >/dev/null; then $(BIN)/pip install --quiet "$$(echo target/wheel/*.whl)[cuda]"; fi
 	$(BIN)/ruda bench rublas --quick
 
-test: lint install
+test: lint install $(ACL_HEADERS)
 	CUDA_HOME=$(NVRTC_HOME) cargo test --locked --profile quick --workspace -- --include-ignored
-	$(BIN)/pytest $(PYTEST_FLAGS)
+	$(BIN)/pytest -p no:benchmark --numprocesses 2 --dist worksteal $(PYTEST_FLAGS)
 
 test-full: PYTEST_FLAGS = --full
 test-full: test
@@ -22,6 +24,7 @@ lint: .venv/dev.stamp
 	cargo fmt --check
 	cargo clippy --locked --workspace --all-targets -- --deny warnings
 	cargo clippy --locked --package ruda --no-default-features --features blas,prim -- --deny warnings
+	cargo clippy --locked --package ruda --no-default-features --features blas,prim,ascend -- --deny warnings
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy
@@ -37,6 +40,14 @@ install: .venv/build.stamp
 
 docs: install
 	$(BIN)/ruda support > docs/support.md
+
+target/acl-headers/%: | .venv/build.stamp
+	rm -rf $@.part
+	$(BIN)/pip download --quiet --no-deps --only-binary=:all: --python-version 3.11 --dest $@.part \
+		--platform manylinux_2_28_x86_64 --platform manylinux2014_x86_64 torch-npu==$*
+	$(BIN)/python -m zipfile --extract $@.part/*.whl $@.part
+	mv $@.part/torch_npu/include $@
+	rm -rf $@.part
 
 .venv/build.stamp:
 	$(PYTHON) -m venv .venv

@@ -6,7 +6,7 @@ import ruda
 from ruda import _bench
 from ruda._bench import report
 
-WORKLOADS = list(_bench.workloads(_bench.LIBRARIES, ruda.devices()))
+WORKLOADS = list(_bench.workloads(_bench.LIBRARIES, _bench.timed_devices()))
 
 
 @pytest.mark.parametrize("workload", WORKLOADS, ids=lambda workload: f"{workload.device} {workload.name}")

@@ -1,9 +1,18 @@
+import hashlib
+import importlib.util
 import os
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 import ruda
+
+# An empty RUDA_ASCEND tests a board. The model's compiler is part of the package, so its kernels go stale with it.
+if importlib.util.find_spec("tvm") and os.environ.setdefault("RUDA_ASCEND", "model"):
+    sources = b"".join(path.read_bytes() for path in sorted(Path(ruda.__file__).parent.glob("_te/*.py")))
+    cache = Path(__file__).parent.parent / "target/kernels" / hashlib.sha256(sources).hexdigest()[:16]
+    os.environ.setdefault("RUDA_CACHE_DIR", str(cache))
 
 for name, examples in [("default", 120), ("full", 3000)]:
     settings.register_profile(
@@ -33,6 +42,19 @@ def present_devices():
 @pytest.fixture(scope="session", params=present_devices())
 def device(request):
     return request.param
+
+
+@pytest.fixture(scope="session", params=[name for name in present_devices() if not name.startswith("ascend")])
+def torch_device(request):
+    """A device that torch has too."""
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def npu():
+    if "ascend:0" not in present_devices():
+        pytest.skip("needs an Ascend device, or Apache TVM for the model")
+    return "ascend:0"
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,7 @@
 """Operands in every layout, and the float64 reference that results are held to."""
 
+import contextlib
+import functools
 import math
 import os
 import subprocess
@@ -45,6 +47,34 @@ def place(values, device, layout="dense"):
     whole = np.full((*values.shape[:-1], width), np.nan if values.dtype.kind in "fcV" else 1, values.dtype)
     whole[window] = values
     return ruda.asarray(whole, device=device)[window]
+
+
+_support = functools.cache(ruda.support)
+
+
+def is_ascend(device):
+    return device.startswith("ascend")
+
+
+@contextlib.contextmanager
+def on_the_device(is_native=True):
+    before = ruda.host_fallbacks()
+    yield
+    trips = {name: count for name, count in ruda.host_fallbacks().items() if count != before.get(name)}
+    assert is_native == (not trips), f"through the host: {trips}"
+
+
+def as_supported(device, operation, dtype):
+    """Asserts that the call inside goes through the host just when `ruda.support()` says so."""
+    return on_the_device(_support()[operation][str(dtype)][ruda.Device(device).type] == "native")
+
+
+def promised(device, operation, operands, expected):
+    """Which results are specified: all, but that Ascend's own arithmetic holds only for finite values in range."""
+    dtype = operands[0].dtype
+    if not is_ascend(device) or dtype.kind != "f" or _support()[operation][dtype.name]["ascend"] != "native":
+        return np.ones(expected.shape, bool)
+    return np.all([np.isfinite(values) for values in np.broadcast_arrays(*operands, expected)], axis=0)
 
 
 def widened(values):

@@ -21,7 +21,7 @@ def test_info_lists_devices_and_explains_missing_backends():
     for device in ruda.devices():
         assert f"{device}: {device.name}" in text
         assert f"instruction set: {device.capabilities[-1]}" in text
-    assert ("cuda: unavailable: " in text) == (len(ruda.devices()) == 1)
+    assert ("cuda: unavailable: " in text) == ("cuda:0" not in ruda.devices())
 
 
 def test_bench_prints_writes_and_draws(tmp_path):
@@ -45,6 +45,10 @@ def test_bench_prints_writes_and_draws(tmp_path):
         (["bench", "--plot", "ratios.txt"], "cannot draw"),
         (["bench", "rumagic"], "invalid choice"),
         (["precompile", "--arch", "sm_30"], "not a supported CUDA architecture"),
+        (["precompile", "--arch", "Ascend/310"], "not an Ascend chip"),
+        (["precompile", "--arch", "sm_90", "--shape", "8"], "only Ascend takes shapes"),
+        (["precompile", "--shape", "8x"], "invalid shape"),
+        (["selftest", "--report", "no/such/folder.txt"], "No such file"),
     ],
 )
 def test_mistakes_get_a_message_and_no_traceback(arguments, message):
@@ -61,16 +65,27 @@ def test_precompile_fills_the_cache(tmp_path):
     assert kinds >= {"map", "fill", "gemm_general", "gemm_reduce"}
 
 
+def test_selftest_writes_a_report(device, tmp_path):
+    text = command("selftest", "--device", device, "--report", tmp_path / "report.txt").stdout
+    report = (tmp_path / "report.txt").read_text()
+    assert re.search(r"^0 of \d{3} checks failed", text, re.MULTILINE)
+    assert "\nrublas.linear in float16: ok\n" in report
+    assert ("vrec and vrsqrt have seven good bits: ok" in report) == device.startswith("ascend")
+
+
 def test_the_support_page_is_current():
-    assert ruda.support()["rublas.matmul"]["bfloat16"] == {"cpu": "native", "cuda": "native"}
+    assert ruda.support()["rublas.matmul"]["bfloat16"] == {"cpu": "native", "cuda": "native", "ascend": "through-host"}
     assert (ROOT / "docs/support.md").read_text() == command("support").stdout
 
 
 @pytest.mark.parametrize("page", ["README.md", *sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.md"))])
-def test_the_examples_in_the_docs_run(page):
+def test_the_examples_in_the_docs_run(page, request):
     examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
-    usable = [example for example in examples if len(ruda.devices()) > 1 or '"cuda"' not in example]
-    assert run_python(script="\n".join(["pass", *usable])).stderr == ""
+    usable = [example for example in examples if "cuda:0" in ruda.devices() or '"cuda"' not in example]
+    if page == "docs/ascend.md":
+        request.getfixturevalue("npu")
+    environment = {} if page == "docs/ascend.md" else {"RUDA_ASCEND": ""}
+    assert run_python(script="\n".join(["pass", *usable]), **environment).stderr == ""
 
 
 def test_the_stubs_match_the_extension(tmp_path, monkeypatch):

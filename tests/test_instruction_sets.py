@@ -14,7 +14,7 @@ PRIMITIVES = [f"ruprim/test_{name}.py" for name in ("elementwise", "reductions",
 
 def rerun(files, **environment):
     options = ["-x", "-q", "-p", "no:cacheprovider", "-k", "not beyond_31_bits"]
-    run_python("-m", "pytest", *options, *(HERE / name for name in files), **environment)
+    run_python("-m", "pytest", *options, *(HERE / name for name in files), RUDA_ASCEND="", **environment)
 
 
 @pytest.mark.parametrize("isa", ruda.Device("cpu").capabilities[:-1])

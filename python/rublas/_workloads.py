@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 import rublas
 import ruda
-from ruda._bench import Contest, Workload, optional_module
+from ruda._bench import Contest, Workload, can_use, optional_module
 
 ROUNDING = {"bfloat16": 2**-8, "float16": 2**-11, "float32": 2**-24, "complex64": 2**-24, "int8": 0.0}
 # NumPy, and torch on some processors, multiply these in a plain loop. Such a peer would take minutes.
@@ -87,7 +87,7 @@ class Product:
         tensors = self.operands(device)
         ours, peers = self.ours(*tensors), {}
         torch = optional_module("torch")
-        if torch and (device.type == "cpu" or torch.cuda.is_available()):
+        if can_use(torch, device):
             theirs = [torch.from_dlpack(tensor) for tensor in tensors]
             ours = self.ours(*theirs)
             if self.torch_is_tuned(torch, device):
@@ -118,8 +118,8 @@ def cube(size: int, dtype: str, layout: str = "NN") -> Product:
 
 
 def workloads(device: ruda.Device) -> Iterator[Workload]:
-    if device.type == "cpu":
-        size, usual = 2048, "float32"
+    if device.type != "cuda":
+        size, usual = 2048, "float32" if device.type == "cpu" else "float16"
         headline = [cube(2048, usual), cube(1024, "float64"), cube(256, usual), Product(8, 4096, 4096, usual)]
         others = [cube(4, usual), Product(4096, 1, 4096, usual)]
     else:

@@ -1,11 +1,12 @@
 """Ruda's runtime: devices, streams and tensors. The operations are in the libraries, such as `rublas`."""
 
-from ruda import _native
+from ruda import _native, ascend
 from ruda._native import (
     Device,
     DeviceError,
     DType,
     Event,
+    HostFallbackWarning,
     Kernel,
     Stream,
     Tensor,
@@ -20,6 +21,7 @@ from ruda._native import (
     from_dlpack,
     full,
     get_num_threads,
+    host_fallbacks,
     memory_stats,
     ones,
     set_num_threads,
@@ -32,6 +34,7 @@ __all__ = [
     "Device",
     "DeviceError",
     "Event",
+    "HostFallbackWarning",
     "Kernel",
     "Stream",
     "Tensor",
@@ -39,6 +42,7 @@ __all__ = [
     "__version__",
     "arange",
     "asarray",
+    "ascend",
     "bfloat16",
     "bool_",
     "complex64",
@@ -53,6 +57,7 @@ __all__ = [
     "from_dlpack",
     "full",
     "get_num_threads",
+    "host_fallbacks",
     "int8",
     "int16",
     "int32",

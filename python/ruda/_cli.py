@@ -1,32 +1,28 @@
 """The `ruda` command."""
 
 import argparse
-import itertools
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 import ruda
-from ruda import _bench, _native, _progress
-
-TUNED_DTYPES = ["float16", "bfloat16", "float32", "float64", "complex64", "complex128", "int8"]
+from ruda import _bench, _native, _precompile, _progress, _selftest
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
     try:
-        options.run(options)
+        return 1 if options.run(options) is False else 0
     except KeyboardInterrupt:
         return 130
     except (ValueError, TypeError, MemoryError, OSError, ImportError, RuntimeError) as error:
         _progress.clear()
         print(f"ruda: {error}", file=sys.stderr)
         return 1
-    return 0
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="ruda", description="Compute libraries for CPUs and GPUs.")
+    parser = argparse.ArgumentParser(prog="ruda", description="Compute libraries for CPUs, NVIDIA GPUs and Ascend.")
     parser.add_argument("--version", action="version", version=f"ruda {ruda.__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
 
@@ -42,11 +38,27 @@ def _parser() -> argparse.ArgumentParser:
     bench.add_argument("--match", metavar="TEXT", default="", help="only the workloads whose names contain this")
     bench.set_defaults(run=_run_bench)
 
-    precompile = commands.add_parser("precompile", help="fill the kernel cache with the commonest CUDA kernels")
-    precompile.add_argument("--arch", help="such as sm_90; default: that of cuda:0")
+    precompile = commands.add_parser("precompile", help="fill the kernel cache with the commonest kernels")
+    precompile.add_argument("--arch", help="such as sm_90 or Ascend310; default: that of the first accelerator")
     precompile.add_argument("--dtype", action="append", help="may be repeated; default: the tuned ones")
-    precompile.set_defaults(run=_precompile)
+    precompile.add_argument("--shape", action="append", type=shape, help="on Ascend: such as 64x768; may be repeated")
+    precompile.add_argument(
+        "program", nargs=argparse.REMAINDER, help="on Ascend: a script and its arguments, to compile what it needs"
+    )
+    precompile.set_defaults(run=lambda given: _precompile.run(given.arch, given.dtype, given.shape, given.program))
+
+    selftest = commands.add_parser("selftest", help="try a device against the CPU, and write a report")
+    selftest.add_argument("--device", metavar="D", help="such as ascend:0; default: the first accelerator, or cpu")
+    selftest.add_argument("--report", metavar="F", type=Path, default="ruda-selftest.txt", help="default: %(default)s")
+    selftest.set_defaults(run=_run_selftest)
     return parser
+
+
+def shape(text: str) -> tuple[int, ...]:
+    lengths = tuple(map(int, text.split("x")))
+    if min(lengths) < 2:
+        raise argparse.ArgumentTypeError(f"each length of {text} must be 2 or more")
+    return lengths
 
 
 def _info(_: argparse.Namespace) -> None:
@@ -61,30 +73,37 @@ def _info(_: argparse.Namespace) -> None:
     if driver:
         print(f"CUDA driver: {driver}")
     print(f"CUDA compiler: {compiler}")
+    if any(device.type == "ascend" for device in ruda.devices()):
+        print(f"ACL: {_native.acl_version()}")
+        try:
+            print(f"Ascend compiler: {_native.te_version()}")
+        except ruda.DeviceError as error:
+            print(f"Ascend compiler: {error}")
     print(f"kernel cache: {_native.cache_directory() or 'none; set RUDA_CACHE_DIR'}")
 
 
 def _support(_: argparse.Namespace) -> None:
     table = ruda.support()
     backends = list(table["rublas.matmul"]["float32"])
-    print("# What runs where\n\n`ruda support` prints this page from `ruda.support()`. Other dtypes are refused.\n")
+    print("# What runs where\n\n`ruda support` prints this page from `ruda.support()`. Other dtypes are refused.")
+    print("Where a backend lists dtypes, those are native and the rest go through the host.\n")
     print(f"| Library | Operations | Dtypes | {' | '.join(backends)} |\n|{'---|' * (len(backends) + 3)}")
     rows: dict[tuple[str, ...], list[str]] = {}
     for operation, by_dtype in table.items():
         library, name = operation.split(".")
-        groups: dict[tuple[str, ...], list[str]] = {}
-        for dtype, answers in by_dtype.items():
-            if set(answers.values()) != {"unsupported"}:
-                groups.setdefault(tuple(answers.values()), []).append(dtype)
-        for row, dtypes in groups.items():
-            listed = "all" if len(dtypes) == len(by_dtype) else ", ".join(dtypes)
-            rows.setdefault((library, listed, *row), []).append(f"`{name}`")
+        taken = [dtype for dtype, answers in by_dtype.items() if set(answers.values()) != {"unsupported"}]
+        cells = ["all" if len(taken) == len(by_dtype) else ", ".join(taken)]
+        for backend in backends:
+            answers = {by_dtype[dtype][backend] for dtype in taken}
+            native = [dtype for dtype in taken if by_dtype[dtype][backend] == "native"]
+            cells.append(answers.pop() if len(answers) == 1 else ", ".join(native))
+        rows.setdefault((library, *cells), []).append(f"`{name}`")
     for (library, *rest), names in rows.items():
         print(f"| {library} | {', '.join(names)} | {' | '.join(rest)} |")
 
 
 def _run_bench(options: argparse.Namespace) -> None:
-    devices = [ruda.Device(options.device)] if options.device else ruda.devices()
+    devices = [ruda.Device(options.device)] if options.device else _bench.timed_devices()
     libraries = [options.library] if options.library else _bench.LIBRARIES
     chosen = [
         workload
@@ -94,9 +113,6 @@ def _run_bench(options: argparse.Namespace) -> None:
     _bench.run(chosen, options.json, options.plot)
 
 
-def _precompile(options: argparse.Namespace) -> None:
-    done = itertools.count(1)
-    dtypes = options.dtype or TUNED_DTYPES
-    total = _native.precompile(options.arch, dtypes, lambda total: _progress.show(next(done), total, "compiling"))
-    _progress.clear()
-    print(f"{total} kernels are in {_native.cache_directory()}")
+def _run_selftest(options: argparse.Namespace) -> bool:
+    device = ruda.Device(options.device) if options.device else ruda.current_stream().device
+    return _selftest.run(device, options.report)

@@ -10,7 +10,7 @@ import numpy as np
 
 import ruda
 import ruprim
-from ruda._bench import Contest, Workload, optional_module
+from ruda._bench import Contest, Workload, can_use, optional_module
 
 # The elements that are drawn. A larger operand repeats them, scaled, since drawing more would outlast the timing.
 DRAWN = 1 << 22
@@ -55,12 +55,12 @@ class Primitive:
         tensors = self.operands(device)
         arrays: list[Any] = tensors
         peers: dict[str, Callable[[], object]] = {}
-        numpy = np if device.type == "cpu" else optional_module("cupy")
+        numpy = np if device.type == "cpu" else optional_module("cupy") if device.type == "cuda" else None
         if numpy:
             arrays = [numpy.from_dlpack(tensor) for tensor in tensors]
             peers[numpy.__name__] = partial(self.call, numpy, *arrays)
         torch = optional_module("torch")
-        if torch and (device.type == "cpu" or torch.cuda.is_available()):
+        if can_use(torch, device):
             theirs = [torch.from_dlpack(tensor) for tensor in tensors]
             peers["torch"] = partial(self.torch_call, torch, *theirs)
             arrays = arrays if device.type == "cpu" else theirs
@@ -113,7 +113,7 @@ def gather(name: str, shape: tuple[int, ...], traffic: float) -> Primitive:
 
 
 def workloads(device: ruda.Device) -> Iterator[Workload]:
-    size = 1 << (24 if device.type == "cpu" else 28)
+    size = 1 << (28 if device.type == "cuda" else 24)
     side = math.isqrt(size)
     line, square = (size,), (side, side)
     headline = [

@@ -5,7 +5,7 @@ import pytest
 
 import rublas
 import ruda
-from helpers import TUNED, assert_product, place, random
+from helpers import TUNED, assert_product, is_ascend, place, random
 from rublas.kernel import Matmul
 
 PAIRS = [("dense", "dense"), ("dense", "transposed"), ("transposed", "dense"), ("transposed", "transposed")]
@@ -51,8 +51,9 @@ def test_the_default_config_is_that_of_matmul(device):
     a, b = place(random((70, 5000), "float32"), device), place(random((5000, 40), "float32"), device)
     plan = Matmul(a, b)
     assert plan.config == plan.configs()[0]
-    assert len(set(map(str, plan.configs()))) == len(set(plan.configs())) > 1
+    assert len(set(map(str, plan.configs()))) == len(set(plan.configs())) > (0 if is_ascend(device) else 1)
     out, workspace = ruda.empty((70, 40), "float32", device), ruda.empty(plan.workspace_bytes, "uint8", device)
+    ruda.synchronize(device)
     before = ruda.memory_stats(device)
     assert plan.launch(a, b, out=out, workspace=workspace, stream=ruda.Stream(device)) is out
     assert ruda.memory_stats(device) == before
@@ -76,5 +77,7 @@ def test_a_launch_must_match_its_plan(device):
         with pytest.raises(error, match=f"Matmul.launch: .*{message}"):
             plan.launch(*operands, **{"out": out, "workspace": workspace, **options})
     assert not out.numpy().any()
+    # Ascend's one config suits all of its operands, and no other device's.
+    small = out.to("cpu") if is_ascend(device) else out
     with pytest.raises(ValueError, match="does not suit"):
-        Matmul(out, out, plan.config)
+        Matmul(small, small, plan.config)

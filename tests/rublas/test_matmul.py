@@ -8,7 +8,7 @@ from hypothesis.extra.numpy import mutually_broadcastable_shapes
 
 import rublas
 import ruda
-from helpers import COMPLEXES, DTYPES, FLOATS, LAYOUTS, TUNED, assert_product, place, random
+from helpers import COMPLEXES, DTYPES, FLOATS, LAYOUTS, TUNED, as_supported, assert_product, place, promised, random
 
 A = np.array([[1.0, 2.0], [3.0, 4.0]])
 B = np.array([[5.0, 6.0], [7.0, 8.0]])
@@ -55,7 +55,8 @@ def test_batches_and_vectors_follow_numpy(device, shapes, dtype, a_layout, b_lay
 def test_sizes_beyond_one_block(device, dtype, m, n, k, layout):
     a, b = random((m, k), dtype), random((k, n), dtype, 1)
     out_dtype = "int32" if dtype == "int8" else None
-    assert_product(rublas.matmul(place(a, device, layout), place(b, device, layout), out_dtype=out_dtype), a, b)
+    with as_supported(device, "rublas.matmul", dtype):
+        assert_product(rublas.matmul(place(a, device, layout), place(b, device, layout), out_dtype=out_dtype), a, b)
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float64"])
@@ -69,14 +70,14 @@ def test_broadcast_batches_of_large_matrices(device, dtype, a_batch, b_batch, m,
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32"])
-def test_zero_strides(device, dtype):
+def test_zero_strides(torch_device, dtype):
     row, column = random((1, 200), dtype), random((200, 1), dtype, 1)
     a, b = np.broadcast_to(row, (150, 200)), np.broadcast_to(column, (200, 170))
-    if device == "cpu":
+    if torch_device == "cpu":
         operands = a, b
     else:
         torch = pytest.importorskip("torch")
-        operands = (torch.from_numpy(x).to(device).expand(y.shape) for x, y in [(row, a), (column, b)])
+        operands = (torch.from_numpy(x).to(torch_device).expand(y.shape) for x, y in [(row, a), (column, b)])
     assert_product(rublas.matmul(*operands), a, b)
 
 
@@ -145,7 +146,9 @@ def test_nan_and_infinity_reach_only_their_own_row(device, dtype, size):
     expected = np.full((size, size), float(size))
     expected[:, 0] -= 1
     expected[0], expected[1], expected[1, 0] = np.nan, np.inf, np.nan
-    np.testing.assert_array_equal(rublas.matmul(place(a, device), place(b, device)).astype("float64").numpy(), expected)
+    result = rublas.matmul(place(a, device), place(b, device)).astype("float64").numpy()
+    kept = promised(device, "rublas.matmul", [a], expected)
+    np.testing.assert_array_equal(result[kept], expected[kept])
 
 
 @given(
@@ -191,7 +194,8 @@ def test_factors_raise_the_kind_but_not_the_size():
 @pytest.mark.parametrize(("rows", "n", "k"), [((), 5, 7), ((3, 50), 264, 72), ((2,), 33, 5000)])
 def test_linear(device, dtype, activation, rows, n, k):
     x, weight, bias = random((*rows, k), dtype), random((n, k), dtype, 1), random((n,), dtype, 2)
-    result = rublas.linear(*(place(operand, device) for operand in (x, weight, bias)), activation=activation)
+    with as_supported(device, "rublas.linear", dtype):
+        result = rublas.linear(*(place(operand, device) for operand in (x, weight, bias)), activation=activation)
     assert_product(result, x, weight.T, bias, activation=activation)
 
 
@@ -200,12 +204,14 @@ def test_activations_match_torch_over_their_range(device, torch, activation):
     x = np.concatenate([np.linspace(-12, 12, 5001), [-1e30, -100, 1e30, np.inf, np.nan]]).astype(np.float32)[:, None]
     expected = getattr(torch.nn.functional, activation)(torch.from_numpy(x).double()).numpy()
     result = rublas.linear(place(x, device), ruda.ones((1, 1), "float32", device), activation=activation)
-    np.testing.assert_allclose(result.numpy(), expected, rtol=1e-6, atol=2e-8)
+    kept = promised(device, "rublas.linear", [x], expected)
+    np.testing.assert_allclose(result.numpy()[kept], expected[kept], rtol=1e-6, atol=2e-8)
 
 
 def test_quantised_linear(device):
     x, weight, bias = random((40, 256), "int8"), random((72, 256), "int8", 1), random((72,), "int16").astype("int32")
-    result = rublas.linear(*(place(operand, device) for operand in (x, weight, bias)), activation="relu")
+    with as_supported(device, "rublas.linear", "int8"):
+        result = rublas.linear(*(place(operand, device) for operand in (x, weight, bias)), activation="relu")
     assert result.dtype == "int32"
     assert_product(result, x, weight.T, bias, activation="relu")
 

@@ -84,13 +84,18 @@ def test_read_only_arrays_stay_so():
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
-def test_dlpack_shares_memory_both_ways(device, torch, dtype):
-    ours = place(random((4, 6), dtype), device)[1:, ::2].T
+def test_dlpack_shares_memory_both_ways(torch_device, torch, dtype):
+    ours = place(random((4, 6), dtype), torch_device)[1:, ::2].T
     theirs = torch.from_dlpack(ours)
     assert (theirs.data_ptr(), theirs.stride(), theirs.dtype) == (ours.data_ptr, ours.strides, getattr(torch, dtype))
     for source in [theirs, Producer(theirs), OldProducer(ours)]:
         back = ruda.from_dlpack(source)
-        assert (back.data_ptr, back.strides, back.dtype, back.device) == (ours.data_ptr, ours.strides, dtype, device)
+        assert (back.data_ptr, back.strides, back.dtype, back.device) == (
+            ours.data_ptr,
+            ours.strides,
+            dtype,
+            torch_device,
+        )
 
 
 def test_dlpack_copies_when_asked(device):
@@ -112,30 +117,30 @@ def test_a_source_lives_exactly_as_long_as_its_views(wrap):
     assert alive() is None
 
 
-def test_an_array_outlives_the_tensor_it_was_made_from(device, torch):
+def test_an_array_outlives_the_tensor_it_was_made_from(torch_device, torch):
     gc.collect()
-    before = ruda.memory_stats(device)["allocated"]
-    exported = torch.from_dlpack(ruda.full(100000, 3.0, device=device)[10:])
-    on_host = ruda.full(100000, 4.0, device=device)[10:].numpy()
+    before = ruda.memory_stats(torch_device)["allocated"]
+    exported = torch.from_dlpack(ruda.full(100000, 3.0, device=torch_device)[10:])
+    on_host = ruda.full(100000, 4.0, device=torch_device)[10:].numpy()
     for _ in range(3):
-        ruda.zeros(100000, device=device)
+        ruda.zeros(100000, device=torch_device)
     assert (exported == 3).all()
     assert (on_host == 4).all()
     del exported, on_host
-    ruda.synchronize(device)
-    assert ruda.memory_stats(device)["allocated"] == before
+    ruda.synchronize(torch_device)
+    assert ruda.memory_stats(torch_device)["allocated"] == before
 
 
-def test_a_view_outlives_the_replacement_of_a_parameter(device, torch):
-    parameter = torch.full((100000,), 3.0, device=device)
+def test_a_view_outlives_the_replacement_of_a_parameter(torch_device, torch):
+    parameter = torch.full((100000,), 3.0, device=torch_device)
     view = ruda.asarray(parameter)
-    parameter.data = torch.zeros(1, device=device)
-    torch.zeros(100000, device=device)
+    parameter.data = torch.zeros(1, device=torch_device)
+    torch.zeros(100000, device=torch_device)
     assert (view.numpy() == 3).all()
 
 
-def test_torch_gradients_are_refused(device, torch):
-    x = torch.ones(2, 2, device=device, requires_grad=True)
+def test_torch_gradients_are_refused(torch_device, torch):
+    x = torch.ones(2, 2, device=torch_device, requires_grad=True)
     for call in [lambda: rublas.matmul(x, x), lambda: ruda.asarray(x), lambda: rublas.matmul(x.data, x.data, out=x)]:
         with pytest.raises(ValueError, match="ruda_torch"):
             call()
@@ -143,17 +148,17 @@ def test_torch_gradients_are_refused(device, torch):
         assert rublas.matmul(x, x).tolist() == [[2, 2], [2, 2]]
 
 
-def test_writing_a_torch_tensor_bumps_its_version(device, torch):
-    x, out = torch.ones(2, 2, device=device), torch.zeros(2, 2, device=device)
+def test_writing_a_torch_tensor_bumps_its_version(torch_device, torch):
+    x, out = torch.ones(2, 2, device=torch_device), torch.zeros(2, 2, device=torch_device)
     rublas.matmul(x, x, out=out)
     assert (out._version, x._version, out.sum().item()) == (1, 0, 8)
     with torch.inference_mode():
-        assert rublas.matmul(x, x, out=torch.empty(2, 2, device=device)).sum().item() == 8
+        assert rublas.matmul(x, x, out=torch.empty(2, 2, device=torch_device)).sum().item() == 8
 
 
-def test_torch_lazy_conjugates_and_negatives(device, torch):
+def test_torch_lazy_conjugates_and_negatives(torch_device, torch):
     values = random((4, 4), "complex64")
-    x = torch.from_numpy(values).to(device)
+    x = torch.from_numpy(values).to(torch_device)
     assert_product(rublas.matmul(x.mH, x), values.conj().T, values)
     assert_product(rublas.matmul(x.conj().imag, x.real), -values.imag, values.real)
     with pytest.raises(ValueError, match="lazy conjugate"):

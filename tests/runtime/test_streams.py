@@ -46,7 +46,11 @@ def test_events_time_the_work_between_them(device):
     start.record()
     rublas.matmul(x, x)
     end.record()
-    assert start.elapsed_time(end) > 0
+    if ruda.Device(device).is_model:
+        with pytest.raises(ruda.DeviceError, match="the model keeps no time"):
+            start.elapsed_time(end)
+    else:
+        assert start.elapsed_time(end) > 0
     assert end.query()
 
 

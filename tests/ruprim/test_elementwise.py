@@ -13,7 +13,20 @@ from hypothesis.extra.numpy import mutually_broadcastable_shapes
 
 import ruda
 import ruprim
-from helpers import COMPLEXES, DTYPES, FLOATS, INTEGERS, LAYOUTS, assert_same, place, random, widened, with_specials
+from helpers import (
+    COMPLEXES,
+    DTYPES,
+    FLOATS,
+    INTEGERS,
+    LAYOUTS,
+    as_supported,
+    assert_same,
+    place,
+    promised,
+    random,
+    widened,
+    with_specials,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -90,6 +103,16 @@ def expected_for(name, operands):
     return wide.astype("bfloat16") if wide is not None and wide.dtype == np.float32 else wide
 
 
+def specified(device, name, operands, expected, *others):
+    """Our result, and the others, wherever the device promises one."""
+    placed = [place(operand, device) for operand in operands]
+    with as_supported(device, f"ruprim.{name}", operands[0].dtype):
+        result = getattr(ruprim, name)(*placed).numpy()
+    kept = promised(device, f"ruprim.{name}", operands, expected)
+    assert (result.shape, kept.any()) == (expected.shape, True)
+    return [values[kept] for values in (result, expected, *others)]
+
+
 @pytest.mark.parametrize("name", EXACT)
 def test_exact_functions(device, name):
     for dtype in DTYPES:
@@ -99,7 +122,7 @@ def test_exact_functions(device, name):
             with pytest.raises(TypeError, match=f"{name}: {dtype} is not supported"):
                 getattr(ruprim, name)(*operands)
             continue
-        result = getattr(ruprim, name)(*(place(operand, device) for operand in operands)).numpy()
+        result, expected = specified(device, name, operands, expected)
         assert_same(result, expected)
         if dtype in FLOATS and name not in ("maximum", "minimum", "nextafter"):
             zeros = expected == 0
@@ -113,11 +136,11 @@ def test_rounded_functions(device, name):
         expected = expected_for(name, operands)
         if expected is None or (specials and dtype in COMPLEXES):
             continue
-        result = getattr(ruprim, name)(*(place(operand, device) for operand in operands)).numpy()
         if expected.dtype.kind in "biu":
-            assert_same(result, expected)
+            assert_same(*specified(device, name, operands, expected))
             continue
         exact = reference(name)(*map(widened, operands)) if name != "floor_divide" else widened(expected)
+        result, expected, exact = specified(device, name, operands, expected, exact)
         limits = ml_dtypes.finfo(expected.dtype)
         # A sum that cancels is only as good as its terms.
         floor = 1 if name == "logaddexp" or dtype in COMPLEXES else float(limits.smallest_normal)
@@ -157,8 +180,8 @@ def test_torch_s_gpu_tensors_get_what_tensors_get(gpu, torch, name):
             assert_same(result, function(*operands).numpy())
 
 
-def test_torch_s_lazy_negatives_and_gradients_are_seen(device, torch):
-    x = torch.ones(4, device=device)
+def test_torch_s_lazy_negatives_and_gradients_are_seen(torch_device, torch):
+    x = torch.ones(4, device=torch_device)
     assert ruprim.add(x, x).tolist() == [2] * 4
     assert ruprim.add(x, x._neg_view()).tolist() == [0] * 4
     with pytest.raises(ValueError, match="requires a gradient"):
@@ -195,8 +218,7 @@ def test_the_documented_error_bound(device, name, dtype, request):
         "sigmoid": lambda x: np.exp(np.minimum(x, 0)) / (1 + np.exp(-abs(x))),
     }
     exact = formulas.get(name, reference(name))(*(operand.astype(wide) for operand in operands))
-    result = getattr(ruprim, name)(*(place(operand, device) for operand in operands)).numpy()
-    rounded = exact.astype(dtype)
+    result, rounded, exact, *operands = specified(device, name, operands, exact.astype(dtype), exact, *operands)
     ordinary = np.isfinite(rounded) & (exact != 0) & (abs(rounded) < np.finfo(dtype).max)
     special = ~np.isfinite(rounded) | (exact == 0)
     assert_same(result[special], rounded[special])
@@ -300,6 +322,8 @@ def test_integers_compare_exactly(device, name):
 @pytest.mark.parametrize("dtype", ["bool", "uint8", "int64", "float16", "float32"])
 def test_clip(device, dtype):
     x, low, high = (with_specials((500,), dtype, seed) for seed in range(3))
+    kept = promised(device, "ruprim.clip", [x, low, high], x)
+    x, low, high = x[kept], low[kept], high[kept]
     for bounds in [(low, high), (low, None), (None, high), (-1000, 1000), (0, 1.5)]:
         placed = [place(bound, device) if isinstance(bound, np.ndarray) else bound for bound in bounds]
         assert_same(ruprim.clip(place(x, device), *placed), np.clip(x, *bounds))

@@ -219,13 +219,13 @@ def test_flip_roll_tile_and_repeat(device, shape, layout, data):
         assert result.data_ptr != x.data_ptr or not result.size
 
 
-def test_operands_with_zero_strides(device):
+def test_operands_with_zero_strides(torch_device):
     values = random((300, 1, 20), "int32")
     expected = np.broadcast_to(values, (300, 50, 20))
-    if device == "cpu":
+    if torch_device == "cpu":
         x = ruda.asarray(expected)
     else:
-        x = ruda.asarray(pytest.importorskip("torch").from_dlpack(place(values, device)).expand(300, 50, 20))
+        x = ruda.asarray(pytest.importorskip("torch").from_dlpack(place(values, torch_device)).expand(300, 50, 20))
     for name, axis in itertools.product(["sum", "argmax", "cumsum", "sort", "flip"], [None, 0, 1, 2]):
         assert_same(getattr(ruprim, name)(x, axis), getattr(np, name)(expected, axis))
     assert_same(ruprim.take(x, x[0] % 50, 1), np.take(expected, expected[0] % 50, 1))

@@ -4,7 +4,7 @@ import pytest
 
 import ruda
 import ruprim
-from helpers import assert_same, place, random
+from helpers import assert_same, is_ascend, place, random
 from ruprim.kernel import Reduce, Scan, Sort
 
 CASES = {
@@ -27,6 +27,7 @@ def test_a_plan_gives_the_function_s_bits_and_stays_in_its_workspace(device, cas
         ruda.empty(plan.out_shape, plan.out_dtype, device),
         ruda.full(plan.workspace_bytes + 4096, 255, "uint8", device),
     )
+    ruda.synchronize(device)
     before = ruda.memory_stats(device)
     assert plan.launch(x, out=out, workspace=memory[: plan.workspace_bytes], stream=ruda.Stream(device)) is out
     assert ruda.memory_stats(device) == before
@@ -38,14 +39,17 @@ def test_a_plan_gives_the_function_s_bits_and_stays_in_its_workspace(device, cas
 def test_workspaces_are_small_beside_the_data(device, shape):
     x = ruda.empty(shape, "float32", device)
     for axis in range(len(shape)):
-        assert Reduce(x, "sum", axis).workspace_bytes <= x.nbytes / 32
+        # A kernel on Ascend may write past the end of its result, so a plan makes that in the workspace.
+        result_bytes = x.nbytes / shape[axis] if is_ascend(device) else 0
+        assert Reduce(x, "sum", axis).workspace_bytes <= x.nbytes / 32 + result_bytes
         assert Scan(x, "sum", axis).workspace_bytes <= x.nbytes / 32
         assert Sort(x, axis).workspace_bytes <= 4 * x.nbytes
 
 
 def test_a_launch_is_held_to_the_plan(device):
     x, out = ruda.ones((50, 60), "float32", device), ruda.zeros((50, 60), "float32", device)
-    plan = Sort(x, 0)
+    # Ascend sorts on the host, with no workspace.
+    plan = Reduce(x, "var", ()) if is_ascend(device) else Sort(x, 0)
     workspace = ruda.empty(plan.workspace_bytes, "uint8", device)
     for error, message, operand, target, scratch in [
         (ValueError, "the plan is for", x[:, ::-1], out, workspace),

@@ -11,7 +11,18 @@ from hypothesis.extra.numpy import array_shapes
 
 import ruda
 import ruprim
-from helpers import DTYPES, LAYOUTS, assert_same, for_numpy, place, random, widened, with_specials
+from helpers import (
+    DTYPES,
+    LAYOUTS,
+    as_supported,
+    assert_same,
+    for_numpy,
+    place,
+    promised,
+    random,
+    widened,
+    with_specials,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -43,7 +54,8 @@ def assert_reduction(name, values, x, **options):
 def test_every_dtype(device, name, dtype):
     values = random((20, 24) if name == "prod" else (130, 200), dtype)
     for axis in (None, 0, 1):
-        assert_reduction(name, values, place(values, device), axis=axis)
+        with as_supported(device, f"ruprim.{name}", dtype):
+            assert_reduction(name, values, place(values, device), axis=axis)
 
 
 @pytest.mark.parametrize("dtype", ["int16", "float16", "float32", "complex128"])
@@ -52,6 +64,8 @@ def test_nan_and_ties_give_the_first(device, name, dtype):
     for shape, layout in [((300, 5), "dense"), ((70, 4100), "transposed")]:
         values = with_specials(shape, dtype)
         for values_, axis in itertools.product([values, np.nan_to_num(values), np.zeros_like(values)], [None, 0, 1]):
+            if not promised(device, f"ruprim.{name}", [values_], values_).all():
+                continue
             x = place(values_, device, layout)
             if dtype == "complex128" and "arg" not in name:
                 assert_same(np.isnan(getattr(ruprim, name)(x, axis).numpy()), np.isnan(values_).any(axis))

@@ -67,8 +67,8 @@ def test_numpy_in_gives_numpy_out():
     assert_same(ruprim.negative(swapped, out=swapped)[:, 0], np.full(4, -9, np.float32))
 
 
-def test_torch_in_gives_torch_out(device, torch):
-    x = torch.randn(40, 30, device=device)
+def test_torch_in_gives_torch_out(torch_device, torch):
+    x = torch.randn(40, 30, device=torch_device)
     calls = [
         (ruprim.add(x.T, 1), x.T + 1),
         (ruprim.max(x, 0), x.amax(0)),

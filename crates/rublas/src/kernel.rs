@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use ruda_core::{DType, Layout, Named, Result, ensure};
+use ruda_core::{DType, Device, Layout, Named, Result, ensure};
 use ruda_tensor::{PlannedOperand, Tensor, check_workspace, common_device};
 
 use crate::{Gemm, Precision, gemm::Config};
@@ -57,7 +57,7 @@ impl Matmul {
                 precision,
                 config,
                 configs,
-                workspace_bytes: config.workspace_bytes(&problem),
+                workspace_bytes: call.planned_workspace(&problem, config)?,
             })
         };
         plan().named("Matmul")
@@ -102,7 +102,9 @@ impl Matmul {
             "the config \"{config}\" does not suit an out with strides {strides:?}"
         );
         // Operands that are less aligned than the plan's can need more than it said.
-        let workspace = check_workspace(workspace, config.workspace_bytes(&problem), &[a, b, out])?;
-        call.launch(&problem, self.config, out, workspace)
+        let needed =
+            if let Device::Ascend(_) = device { self.workspace_bytes } else { config.workspace_bytes(&problem) };
+        let workspace = check_workspace(workspace, needed, &[a, b, out])?;
+        call.run_by(|call| call.launch(&problem, config, out, workspace).map(|()| out.clone())).map(drop)
     }
 }

@@ -9,6 +9,8 @@
 //! # Ok::<(), ruda_core::Error>(())
 //! ```
 
+#[cfg(feature = "ascend")]
+mod ascend;
 mod cpu;
 #[cfg(feature = "cuda")]
 mod cuda;

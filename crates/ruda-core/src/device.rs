@@ -12,6 +12,8 @@ pub enum Device {
     Cpu,
     /// An NVIDIA GPU, by the driver's ordinal.
     Cuda(u16),
+    /// A Huawei Ascend chip, by ACL's ordinal.
+    Ascend(u16),
 }
 
 /// A kind of device.
@@ -22,6 +24,8 @@ pub enum Backend {
     Cpu,
     /// NVIDIA GPUs.
     Cuda,
+    /// Huawei's Ascend chips.
+    Ascend,
 }
 
 /// How a backend runs an operation in one dtype.
@@ -42,6 +46,7 @@ impl Device {
         match self {
             Self::Cpu => Backend::Cpu,
             Self::Cuda(_) => Backend::Cuda,
+            Self::Ascend(_) => Backend::Ascend,
         }
     }
 
@@ -49,7 +54,7 @@ impl Device {
     pub fn index(self) -> u16 {
         match self {
             Self::Cpu => 0,
-            Self::Cuda(index) => index,
+            Self::Cuda(index) | Self::Ascend(index) => index,
         }
     }
 
@@ -61,7 +66,7 @@ impl Device {
 
 impl Backend {
     /// Every backend, present or not.
-    pub const ALL: &[Self] = &[Self::Cpu, Self::Cuda];
+    pub const ALL: &[Self] = &[Self::Cpu, Self::Cuda, Self::Ascend];
 }
 
 impl FromStr for Device {
@@ -72,7 +77,8 @@ impl FromStr for Device {
         match (backend, index.parse()) {
             ("cpu", Ok(0)) => Ok(Self::Cpu),
             ("cuda", Ok(index)) => Ok(Self::Cuda(index)),
-            _ => Err(error!(Value, "{name:?} is not a device; use \"cpu\", \"cuda\" or \"cuda:N\"")),
+            ("ascend", Ok(index)) => Ok(Self::Ascend(index)),
+            _ => Err(error!(Value, "{name:?} is not a device; use \"cpu\", \"cuda\", \"cuda:N\" or \"ascend:N\"")),
         }
     }
 }
@@ -91,6 +97,7 @@ impl fmt::Display for Backend {
         f.write_str(match self {
             Self::Cpu => "cpu",
             Self::Cuda => "cuda",
+            Self::Ascend => "ascend",
         })
     }
 }

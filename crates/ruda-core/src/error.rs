@@ -47,6 +47,11 @@ impl Error {
     pub fn kind(&self) -> ErrorKind {
         self.0.kind
     }
+
+    /// The message, without the function's name.
+    pub fn reason(&self) -> &str {
+        &self.0.message
+    }
 }
 
 impl fmt::Display for Error {

@@ -8,6 +8,7 @@ mod element;
 mod error;
 mod layout;
 mod scalar;
+mod usage;
 mod view;
 
 pub use axes::{Axes, Axis, merge_axes, nest_by_stride, offsets_at, step_count};
@@ -20,6 +21,7 @@ pub use half::{bf16, f16};
 pub use layout::{Dims, Layout, MAX_RANK, Shape, Strides, broadcast_shapes};
 pub use num_complex::{Complex, Complex32 as c64, Complex64 as c128};
 pub use scalar::Scalar;
+pub use usage::Usage;
 pub use view::{Index, resolve_axis};
 
 /// Declares the methods of a builder, each of which sets one field.

@@ -25,15 +25,18 @@ pub fn fork_generation() -> usize {
 
 /// A global that a forked child builds afresh, since the parent's threads, which may have held its
 /// locks, do not exist there. Values are never dropped.
-pub(crate) struct PerProcess<T>(AtomicPtr<(usize, T)>, PhantomData<T>);
+pub struct PerProcess<T>(AtomicPtr<(usize, T)>, PhantomData<T>);
 
 impl<T: Default> PerProcess<T> {
-    pub(crate) const fn new() -> Self {
+    /// For a `static`.
+    #[allow(clippy::new_without_default)]
+    pub const fn new() -> Self {
         Self(AtomicPtr::new(ptr::null_mut()), PhantomData)
     }
 
+    /// This process's value.
     #[inline]
-    pub(crate) fn get(&'static self) -> &'static T {
+    pub fn get(&'static self) -> &'static T {
         let generation = fork_generation();
         loop {
             let seen = self.0.load(Ordering::Acquire);

@@ -3,8 +3,7 @@
 use std::{any::Any, mem};
 
 use parking_lot::Mutex;
-use ruda_core::Result;
-use smallvec::SmallVec;
+use ruda_core::{Result, Usage};
 
 use crate::{Stream, memory::Owner};
 
@@ -16,13 +15,7 @@ pub struct Buffer {
     owner: Owner,
     /// The stream on which the owner may reuse the memory at once, if it has one.
     home: Option<Stream>,
-    usage: Mutex<Usage>,
-}
-
-struct Usage {
-    writer: Stream,
-    /// The other streams that have read since, each after waiting for the writer.
-    readers: SmallVec<[Stream; 1]>,
+    usage: Mutex<Usage<Stream>>,
 }
 
 impl Buffer {
@@ -36,7 +29,7 @@ impl Buffer {
     /// Memory that `owner` keeps alive and whose contents are ready on `stream`. If `stream_ordered`,
     /// the owner reuses it only for later work on that stream.
     pub fn foreign(owner: Box<dyn Any + Send + Sync>, stream: Stream, stream_ordered: bool) -> Self {
-        let usage = Mutex::new(Usage { writer: stream, readers: SmallVec::new() });
+        let usage = Mutex::new(Usage::new(stream));
         Self { owner, home: stream_ordered.then_some(stream), usage }
     }
 
@@ -48,29 +41,13 @@ impl Buffer {
     /// Announces that the next work on `stream` reads the memory.
     #[inline]
     pub fn read_on(&self, stream: Stream) -> Result<()> {
-        let mut usage = self.usage.lock();
-        if usage.writer != stream && !usage.readers.contains(&stream) {
-            stream.wait(&usage.writer.fence()?)?;
-            usage.readers.push(stream);
-        }
-        Ok(())
+        self.usage.lock().read_on(&stream, |writer| stream.wait(&writer.fence()?))
     }
 
     /// Announces that the next work on `stream` may write the memory.
     #[inline]
     pub fn write_on(&self, stream: Stream) -> Result<()> {
-        let mut usage = self.usage.lock();
-        usage.others(Some(stream)).try_for_each(|other| stream.wait(&other.fence()?))?;
-        usage.writer = stream;
-        usage.readers.clear();
-        Ok(())
-    }
-}
-
-impl Usage {
-    #[inline]
-    fn others(&self, except: Option<Stream>) -> impl Iterator<Item = Stream> {
-        self.readers.iter().copied().chain([self.writer]).filter(move |&stream| Some(stream) != except)
+        self.usage.lock().write_on(&stream, |other| stream.wait(&other.fence()?))
     }
 }
 
@@ -78,9 +55,9 @@ impl Drop for Buffer {
     fn drop(&mut self) {
         let usage = self.usage.get_mut();
         // Recording fails only once the context can run no more work.
-        let events: Vec<_> = usage.others(self.home).filter_map(|stream| stream.fence().ok()).collect();
+        let events: Vec<_> = usage.others(self.home.as_ref()).filter_map(|stream| stream.fence().ok()).collect();
         if !events.is_empty() {
-            usage.writer.gpu().pool.defer(events, mem::replace(&mut self.owner, Box::new(())));
+            usage.writer().gpu().pool.defer(events, mem::replace(&mut self.owner, Box::new(())));
         }
     }
 }

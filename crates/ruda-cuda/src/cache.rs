@@ -6,15 +6,9 @@
 //! Format 1: a SHA-256 of the rest; the compiler's version and the symbol, each ending in NUL; the
 //! CUBIN. The format number is part of the hash in the name.
 
-use std::{
-    env,
-    ffi::CString,
-    fs,
-    io::{self, Write},
-    os::unix::fs::PermissionsExt,
-    path::{Path, PathBuf},
-};
+use std::{ffi::CString, fs, io, path::Path};
 
+use ruda_cache::{cache_directory, fingerprint};
 use ruda_core::Result;
 use sha2::{Digest, Sha256};
 
@@ -27,12 +21,6 @@ const CHECKSUM_BYTES: usize = 32;
 pub struct Binary {
     pub(crate) symbol: CString,
     pub(crate) cubin: Vec<u8>,
-}
-
-/// `RUDA_CACHE_DIR`, else `ruda` in the user's cache folder.
-pub fn cache_directory() -> Option<PathBuf> {
-    let chosen = env::var_os("RUDA_CACHE_DIR").filter(|folder| !folder.is_empty());
-    chosen.map(PathBuf::from).or_else(|| Some(dirs::cache_dir()?.join("ruda")))
 }
 
 impl Source {
@@ -55,12 +43,9 @@ impl Source {
     fn entry_name(&self, arch: Arch) -> String {
         let options = self.options(arch);
         let headers = self.headers.iter().flat_map(|&(name, text)| [name, text]);
-        let mut hash = Sha256::new();
-        for part in [FORMAT, &self.kernel, &self.text].into_iter().chain(headers).chain(options.iter().map(|o| &**o)) {
-            hash.update((part.len() as u64).to_le_bytes());
-            hash.update(part);
-        }
-        let digits: String = hash.finalize()[..16].iter().map(|byte| format!("{byte:02x}")).collect();
+        let digits = fingerprint(
+            [FORMAT, &self.kernel, &self.text].into_iter().chain(headers).chain(options.iter().map(|o| &**o)),
+        );
         let stem = Path::new(self.file).file_stem().unwrap_or_default();
         format!("{}-{arch}-{digits}.bin", stem.display())
     }
@@ -77,14 +62,7 @@ fn read_entry(path: &Path) -> Option<(String, Binary)> {
     Some((version, Binary { symbol: CString::new(fields.next()?).ok()?, cubin: fields.next()?.to_vec() }))
 }
 
-/// Writes beside the entry and renames, so that no reader sees half of it.
 fn write_entry(path: &Path, version: &str, binary: &Binary) -> io::Result<()> {
-    let folder = path.parent().ok_or(io::ErrorKind::NotFound)?;
-    fs::create_dir_all(folder)?;
     let body = [version.as_bytes(), b"\0", binary.symbol.as_bytes_with_nul(), &binary.cubin].concat();
-    let mut file = tempfile::Builder::new().permissions(fs::Permissions::from_mode(0o644)).tempfile_in(folder)?;
-    file.write_all(&Sha256::digest(&body))?;
-    file.write_all(&body)?;
-    file.persist(path)?;
-    Ok(())
+    ruda_cache::write_entry(path, &[&Sha256::digest(&body)[..], &body].concat())
 }

@@ -15,7 +15,7 @@ mod stream;
 mod tensor_map;
 
 pub use buffer::Buffer;
-pub use cache::{Binary, cache_directory};
+pub use cache::Binary;
 pub use driver::driver_version;
 pub use fault::{Fault, Reporter};
 pub use function::{Argument, Function, KernelTable, Launch, Module, Template};

@@ -31,13 +31,14 @@ pub(crate) fn asarray(obj: &Bound<'_, PyAny>, dtype: Optional, device: Optional)
     })
 }
 
-/// Casts on the side that leaves fewer bytes to move.
+/// Casts on the side that leaves fewer bytes to move, unless that is Ascend, which has few casts.
 fn convert(source: &Tensor, dtype: DType, device: Device) -> ruda::Result<Tensor> {
-    if dtype.size() <= source.dtype().size() {
-        source.astype(dtype)?.to(device)
-    } else {
-        source.to(device)?.astype(dtype)
-    }
+    let casts_first = match (source.device(), device) {
+        (_, Device::Ascend(_)) => true,
+        (Device::Ascend(_), _) => false,
+        _ => dtype.size() <= source.dtype().size(),
+    };
+    if casts_first { source.astype(dtype)?.to(device) } else { source.to(device)?.astype(dtype) }
 }
 
 /// A tensor that shares the memory of any array with a `__dlpack__` method.

@@ -11,7 +11,7 @@ use ruda_core::{ensure, error};
 
 use crate::failure::{Outcome, named, type_name};
 
-/// A place where tensors live: "cpu", "cuda" or "cuda:N". It equals its string.
+/// A place where tensors live: "cpu", "cuda", "cuda:N" or "ascend:N". It equals its string.
 #[pyclass(name = "Device", module = "ruda", frozen)]
 pub(crate) struct PyDevice(pub(crate) Device);
 
@@ -30,9 +30,10 @@ pub(crate) fn parse_optional(object: Option<&Bound<'_, PyAny>>) -> Outcome<Optio
     object.map(parse).transpose()
 }
 
-/// With none named, the first accelerator, or else the CPU.
+/// With none named, the first accelerator that is hardware, or else the CPU.
 pub(crate) fn parse_or_accelerator(object: Option<&Bound<'_, PyAny>>) -> Outcome<Device> {
-    Ok(parse_optional(object)?.unwrap_or_else(|| ruda::devices().get(1).copied().unwrap_or(Device::Cpu)))
+    let is_hardware = |device: &Device| ruda::device_info(*device).is_ok_and(|info| !info.is_model);
+    Ok(parse_optional(object)?.or_else(|| ruda::devices().into_iter().skip(1).find(is_hardware)).unwrap_or(Device::Cpu))
 }
 
 #[pymethods]
@@ -42,7 +43,7 @@ impl PyDevice {
         named("Device", || parse(device).map(Self))
     }
 
-    /// The backend: "cpu" or "cuda".
+    /// The backend: "cpu", "cuda" or "ascend".
     #[getter]
     fn r#type(&self) -> String {
         self.0.backend().to_string()
@@ -70,6 +71,12 @@ impl PyDevice {
     #[getter]
     fn capabilities<'py>(&self, py: Python<'py>) -> Outcome<Bound<'py, PyTuple>> {
         Ok(PyTuple::new(py, ruda::device_info(self.0)?.capabilities)?)
+    }
+
+    /// Whether it only models hardware. No time on it means anything.
+    #[getter]
+    fn is_model(&self) -> Outcome<bool> {
+        Ok(ruda::device_info(self.0)?.is_model)
     }
 
     fn __eq__(&self, other: &Bound<'_, PyAny>) -> bool {

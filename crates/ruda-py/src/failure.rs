@@ -60,7 +60,9 @@ impl From<Failure> for PyErr {
             ErrorKind::Index => PyIndexError::new_err(message),
             ErrorKind::Axis => AxisError::new_err(message),
             ErrorKind::Memory => PyMemoryError::new_err(message),
-            ErrorKind::Unsupported => UnsupportedError::new_err(message),
+            ErrorKind::Unsupported => {
+                crate::fallback::take_raised().unwrap_or_else(|| UnsupportedError::new_err(message))
+            }
             _ => DeviceError::new_err(message),
         }
     }

@@ -1,4 +1,4 @@
-//! `ruda.Kernel`, and the CUDA compiler's cache.
+//! `ruda.Kernel`, and the kernel cache.
 
 use std::path::PathBuf;
 
@@ -10,6 +10,7 @@ use ruda::{
 use ruda_core::{ensure, error};
 
 use crate::{
+    ascend::PyTeKernel,
     device, dtype,
     failure::{Failure, Outcome, named},
     interop::Call,
@@ -35,6 +36,13 @@ impl PyKernel {
     fn new(py: Python<'_>, source: &str, name: &str, device: Option<&Bound<'_, PyAny>>) -> Outcome<Self> {
         let device = named("Kernel", || device::parse_optional(device))?.unwrap_or(Device::Cuda(0));
         Ok(Self(py.detach(|| Kernel::new(source, name, device))?))
+    }
+
+    /// A kernel that TE has built for Ascend, from the path of its `NAME.json` or `NAME.o`.
+    #[staticmethod]
+    #[pyo3(signature = (path, *, device=None))]
+    fn from_te(py: Python<'_>, path: PathBuf, device: Option<&Bound<'_, PyAny>>) -> Outcome<PyTeKernel> {
+        PyTeKernel::load(py, path, device)
     }
 
     /// Compiles into the kernel cache for an architecture such as "sm_90". This needs no GPU.
@@ -104,22 +112,29 @@ pub(crate) fn precompile(
     progress: Py<PyAny>,
 ) -> Outcome<usize> {
     let kernels = Precompilation::new(arch, &dtypes.iter().map(dtype::parse).collect::<Outcome<Vec<_>>>()?)?;
+    with_progress(py, &progress, kernels.count(), |done| kernels.run(done)).map(|()| kernels.count())
+}
+
+/// Runs `work` without the GIL. Its argument calls `progress(total)`, and fails if that raises or on Ctrl-C.
+pub(crate) fn with_progress<R: Send>(
+    py: Python<'_>,
+    progress: &Py<PyAny>,
+    total: usize,
+    work: impl FnOnce(&(dyn Fn() -> ruda::Result<()> + Sync)) -> ruda::Result<R> + Send,
+) -> Outcome<R> {
     let interruption = parking_lot::Mutex::new(None);
     let report = || {
-        Python::attach(|py| py.check_signals().and_then(|()| progress.call1(py, (kernels.count(),))).map(drop)).map_err(
-            |error| {
-                *interruption.lock() = Some(error);
-                error!(Value, "interrupted")
-            },
-        )
+        Python::attach(|py| py.check_signals().and_then(|()| progress.call1(py, (total,))).map(drop)).map_err(|error| {
+            *interruption.lock() = Some(error);
+            error!(Value, "interrupted")
+        })
     };
-    let outcome = py.detach(|| kernels.run(report));
-    outcome.map(|()| kernels.count()).map_err(|error| interruption.lock().take().map_or(error.into(), Failure::from))
+    py.detach(|| work(&report)).map_err(|error| interruption.lock().take().map_or(error.into(), Failure::from))
 }
 
 #[pyfunction]
 pub(crate) fn cache_directory() -> Option<PathBuf> {
-    ruda::cuda::cache_directory()
+    ruda::cache_directory()
 }
 
 /// The CUDA version that the driver supports, if there is one, and NVRTC's version or why there is none.

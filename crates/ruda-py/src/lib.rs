@@ -1,9 +1,11 @@
 //! `ruda._native`: the one extension module. The packages under `python/` give it its public face.
 
+mod ascend;
 mod create;
 mod device;
 mod dtype;
 mod failure;
+mod fallback;
 mod interop;
 mod kernel;
 mod operators;
@@ -14,6 +16,8 @@ mod stream;
 mod subscript;
 mod tensor;
 
+use std::path::PathBuf;
+
 use pyo3::prelude::*;
 
 type Object<'a, 'py> = &'a Bound<'py, PyAny>;
@@ -23,6 +27,10 @@ mod _native {
     use super::*;
     #[pymodule_export]
     use super::{
+        ascend::{
+            PyTeKernel, acl_version, from_acl, inject_fault, precompile_te, probe_event_reuse, probe_kernel,
+            probe_memset, te_version,
+        },
         create::{arange, asarray, empty, from_dlpack, full, ones, tensor_from_bytes, zeros},
         device::{
             PyDevice, backend_problems, devices, empty_cache, get_num_threads, memory_stats, set_num_threads, support,
@@ -30,6 +38,7 @@ mod _native {
         },
         dtype::PyDType,
         failure::{DeviceError, UnsupportedError},
+        fallback::{HostFallbackWarning, host_fallbacks},
         kernel::{PyKernel, cache_directory, cuda_versions, precompile},
         rublas::{PyMatmul, PyMatmulConfig, gemm, linear, matmul},
         ruprim::{
@@ -44,8 +53,15 @@ mod _native {
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
         // NVIDIA's wheels put NVRTC beside the Python packages.
-        let folders = module.py().import("sys")?.getattr("path")?.try_iter()?;
+        let sys = module.py().import("sys")?;
+        let folders = sys.getattr("path")?.try_iter()?;
         ruda::cuda::add_search_directories(folders.filter_map(|folder| folder.ok()?.extract().ok()));
+        if let Ok(python) = sys.getattr("executable")?.extract::<PathBuf>()
+            && python.is_file()
+        {
+            ruda::ascend::set_default_interpreter(python);
+        }
+        ruda::set_fallback_handler(fallback::warn);
         module.add("__version__", env!("CARGO_PKG_VERSION"))
     }
 }

@@ -86,3 +86,10 @@ pub(crate) fn shape(object: &Bound<'_, PyAny>) -> Outcome<Vec<usize>> {
     ensure!(lens.iter().all(|&len| len >= 0), Value, "the shape {lens:?} has a negative length");
     Ok(lens.into_iter().map(isize::unsigned_abs).collect())
 }
+
+/// A pointer, a handle or a size, which C libraries' wrappers give as integers.
+pub(crate) fn address(name: &str, object: &Bound<'_, PyAny>) -> Outcome<usize> {
+    let value: i128 =
+        object.extract().map_err(|_| error!(Type, "{name} must be an integer, not {}", type_name(object)))?;
+    Ok(value.try_into().map_err(|_| error!(Value, "{name} cannot be {value}"))?)
+}

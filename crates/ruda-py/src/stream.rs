@@ -10,6 +10,7 @@ use ruda_core::error;
 use crate::{
     device::{self, PyDevice},
     failure::{Outcome, named, type_name},
+    scalar,
 };
 
 /// A queue of work on one device, by default the first accelerator. `with stream:` makes it current.
@@ -42,12 +43,24 @@ impl PyStream {
     }
 
     /// Another library's stream, from the driver's handle. It must stay alive while this is used.
+    ///
+    /// An ACL stream belongs to a `context`, by default the thread's current one. Without it, 0 is Ruda's own default.
     #[staticmethod]
-    #[pyo3(signature = (handle, device=None))]
-    fn from_handle(handle: usize, device: Option<&Bound<'_, PyAny>>) -> Outcome<Self> {
+    #[pyo3(signature = (handle, device=None, *, context=None))]
+    fn from_handle(
+        handle: &Bound<'_, PyAny>,
+        device: Option<&Bound<'_, PyAny>>,
+        context: Option<&Bound<'_, PyAny>>,
+    ) -> Outcome<Self> {
         named("Stream.from_handle", || {
-            // SAFETY: the user vouches for the handle.
-            Ok(Self(unsafe { Stream::from_handle(device::parse_or_accelerator(device)?, handle) }?))
+            let handle = scalar::address("the handle", handle)?;
+            let Some(context) = context else {
+                // SAFETY: the user vouches for the handle.
+                return Ok(Self(unsafe { Stream::from_handle(device::parse_or_accelerator(device)?, handle) }?));
+            };
+            let device = device::parse_optional(device)?.unwrap_or(Device::Ascend(0));
+            // SAFETY: likewise, and for the context.
+            Ok(Self(unsafe { Stream::from_acl(device, handle, scalar::address("the context", context)?) }?))
         })
     }
 
@@ -61,6 +74,12 @@ impl PyStream {
     #[getter]
     fn handle(&self) -> usize {
         self.0.handle()
+    }
+
+    /// On Ascend, the ACL context that must be current for another library to use the handle. Elsewhere, None.
+    #[getter]
+    fn context(&self) -> Option<usize> {
+        self.0.context()
     }
 
     /// Waits for the work queued so far.

@@ -2,9 +2,11 @@
 
 use ruda_core::{DType, Device, Named, Result};
 
+#[cfg(feature = "ascend")]
+use crate::ascend;
 #[cfg(feature = "cuda")]
 use crate::cuda;
-use crate::{Tensor, Traversal, cpu};
+use crate::{Detour, Tensor, Traversal, cpu};
 
 impl Tensor {
     /// A contiguous copy.
@@ -27,6 +29,15 @@ impl Tensor {
         if device == self.device {
             return Ok(self.clone());
         }
+        match (self.device, device) {
+            (Device::Ascend(_), Device::Cpu) => {
+                let host = Self { writable: true, ..self.mirrored()? };
+                return if host.layout.is_dense() { Ok(host) } else { host.copy() };
+            }
+            // ACL has no copy from one device to another.
+            (Device::Ascend(_), _) | (Device::Cuda(_), Device::Ascend(_)) => return self.to(Device::Cpu)?.to(device),
+            _ => {}
+        }
         let source = if self.layout.is_dense() { self } else { &self.copy()? };
         let target = Self::empty(&[self.size()], self.dtype, device)?.view(source.layout.clone(), 0);
         transfer(&target, source)?;
@@ -40,7 +51,9 @@ impl Tensor {
         if self.is_same_view(&repeated) {
             Ok(())
         } else if source.device != self.device {
-            self.assign(&source.to(self.device)?)
+            self.assign_from_afar(source)
+        } else if let Some(detour) = Detour::open("ruda", [source], Some(self)) {
+            detour.if_declined("assign", |site| site.of(self).assign(site.of(source)))
         } else if self.may_overlap(source) {
             self.assign(&source.copy()?)
         } else {
@@ -48,7 +61,21 @@ impl Tensor {
         }
     }
 
+    fn assign_from_afar(&self, source: &Self) -> Result<()> {
+        match (self.device, source.device) {
+            // Ascend has few casts, so the host does the work that it can do on the way.
+            #[cfg(feature = "ascend")]
+            (Device::Ascend(_), Device::Cpu) if source.size() == self.size() => transfer(self, source),
+            (Device::Ascend(_), _) => self.assign(&source.to(Device::Cpu)?.astype(self.dtype)?.to(self.device)?),
+            _ => self.assign(&source.to(self.device)?),
+        }
+    }
+
     fn copy_as(&self, dtype: DType) -> Result<Self> {
+        if let Some(detour) = Detour::open("ruda", [self], None) {
+            let name = if dtype == self.dtype { "copy" } else { "astype" };
+            return detour.if_declined(name, |site| site.of(self).copy_as(dtype));
+        }
         let target = Self::empty(self.shape(), dtype, self.device)?;
         copy(&target, self)?;
         Ok(target)
@@ -63,6 +90,8 @@ fn copy(target: &Tensor, source: &Tensor) -> Result<()> {
         Device::Cpu => cpu::copy(&Traversal::new(target, &source)),
         #[cfg(feature = "cuda")]
         Device::Cuda(_) => cuda::copy(&Traversal::new(target, &source)),
+        #[cfg(feature = "ascend")]
+        Device::Ascend(_) => ascend::copy(&Traversal::new(target, &source)),
         other => Err(other.not_built()),
     }
 }
@@ -73,6 +102,8 @@ fn transfer(target: &Tensor, source: &Tensor) -> Result<()> {
         _ if target.size() == 0 => Ok(()),
         #[cfg(feature = "cuda")]
         (Device::Cuda(_), _) | (_, Device::Cuda(_)) => cuda::transfer(target, source),
+        #[cfg(feature = "ascend")]
+        (Device::Ascend(_), _) => ascend::upload(target, source),
         (other, _) => Err(other.not_built()),
     }
 }

@@ -59,6 +59,8 @@ impl Tensor {
             Device::Cpu => cpu::fill(&tensor, fill)?,
             #[cfg(feature = "cuda")]
             Device::Cuda(_) => cuda::fill(&tensor, fill)?,
+            #[cfg(feature = "ascend")]
+            Device::Ascend(_) => crate::ascend::fill(&tensor, fill)?,
             other => return Err(other.not_built()),
         }
         Ok(tensor)

@@ -4,6 +4,9 @@ use ruda_core::{Backend, Device, MemoryStats, Result, error};
 #[cfg(feature = "cuda")]
 use ruda_cuda::Gpu;
 
+#[cfg(feature = "ascend")]
+use crate::ascend::{npu, runtime};
+
 /// What a device is.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -14,6 +17,8 @@ pub struct DeviceInfo {
     pub memory: usize,
     /// The instruction sets that our kernels can use on it, best last.
     pub capabilities: Vec<String>,
+    /// It is no hardware, so it is never chosen by default, and no time on it means anything.
+    pub is_model: bool,
 }
 
 /// Every usable device, the CPU first.
@@ -27,6 +32,8 @@ pub fn devices_of(backend: Backend) -> Result<Vec<Device>> {
         Backend::Cpu => Ok(vec![Device::Cpu]),
         #[cfg(feature = "cuda")]
         Backend::Cuda => Ok(Gpu::all()?.iter().map(Gpu::device).collect()),
+        #[cfg(feature = "ascend")]
+        Backend::Ascend => Ok(runtime()?.npus.iter().map(|npu| npu.device()).collect()),
         _ => Err(error!(Device, "this build lacks the `{backend}` feature")),
     }
 }
@@ -38,7 +45,12 @@ pub fn device_info(device: Device) -> Result<DeviceInfo> {
             let (levels, current) = (ruda_cpu::Isa::available(), ruda_cpu::Isa::current()?);
             let below = levels.into_iter().take_while(|&level| level != current);
             let capabilities = below.chain([current]).map(|level| level.to_string()).collect();
-            Ok(DeviceInfo { name: ruda_cpu::processor_name(), memory: ruda_cpu::memory_limit(), capabilities })
+            Ok(DeviceInfo {
+                name: ruda_cpu::processor_name(),
+                memory: ruda_cpu::memory_limit(),
+                capabilities,
+                is_model: false,
+            })
         }
         #[cfg(feature = "cuda")]
         Device::Cuda(index) => {
@@ -48,7 +60,15 @@ pub fn device_info(device: Device) -> Result<DeviceInfo> {
             let features = [(arch >= Arch::AMPERE, "mma.sync"), (arch == Arch::HOPPER, "wgmma")];
             let features = features.into_iter().filter(|feature| feature.0).map(|feature| feature.1.to_owned());
             let capabilities = [arch.to_string()].into_iter().chain(features).collect();
-            Ok(DeviceInfo { name: gpu.name.clone(), memory: gpu.memory, capabilities })
+            Ok(DeviceInfo { name: gpu.name.clone(), memory: gpu.memory, capabilities, is_model: false })
+        }
+        #[cfg(feature = "ascend")]
+        Device::Ascend(index) => {
+            let npu = npu(index)?;
+            let (chip, mode) = (npu.chip()?, if npu.is_self_hosted()? { "RC" } else { "EP" });
+            let name = if chip.is_model() { format!("{} model, not hardware", chip.soc()) } else { chip.to_string() };
+            let capabilities = vec![format!("{} in {mode} mode", chip.soc())];
+            Ok(DeviceInfo { name, memory: npu.memory()?, capabilities, is_model: chip.is_model() })
         }
         other => Err(other.not_built()),
     }
@@ -60,6 +80,8 @@ pub fn synchronize(device: Option<Device>) -> Result<()> {
         Device::Cpu => Ok(()),
         #[cfg(feature = "cuda")]
         Device::Cuda(index) => Gpu::get(index)?.synchronize(),
+        #[cfg(feature = "ascend")]
+        Device::Ascend(index) => npu(index)?.synchronize(),
         other => Err(other.not_built()),
     })
 }
@@ -73,6 +95,8 @@ pub fn empty_cache(device: Option<Device>) -> Result<()> {
         }
         #[cfg(feature = "cuda")]
         Device::Cuda(index) => Gpu::get(index)?.empty_cache(),
+        #[cfg(feature = "ascend")]
+        Device::Ascend(index) => npu(index)?.empty_cache(),
         other => Err(other.not_built()),
     })
 }
@@ -83,6 +107,8 @@ pub fn memory_stats(device: Device) -> Result<MemoryStats> {
         Device::Cpu => Ok(ruda_cpu::memory::stats()),
         #[cfg(feature = "cuda")]
         Device::Cuda(index) => Ok(Gpu::get(index)?.memory_stats()),
+        #[cfg(feature = "ascend")]
+        Device::Ascend(index) => Ok(npu(index)?.memory_stats()),
         other => Err(other.not_built()),
     }
 }
@@ -91,6 +117,10 @@ fn for_each(device: Option<Device>, action: impl Fn(Device) -> Result<()>) -> Re
     #[cfg(feature = "cuda")]
     if device.is_none() {
         Gpu::in_use().map(Gpu::device).try_for_each(&action)?;
+    }
+    #[cfg(feature = "ascend")]
+    if device.is_none() {
+        ruda_ascend::Runtime::in_use().map(|npu| npu.device()).try_for_each(&action)?;
     }
     action(device.unwrap_or(Device::Cpu))
 }

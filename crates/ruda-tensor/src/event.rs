@@ -16,6 +16,8 @@ enum Mark {
     Cpu(Instant),
     #[cfg(feature = "cuda")]
     Cuda(ruda_cuda::Event),
+    #[cfg(feature = "ascend")]
+    Ascend(ruda_ascend::Event),
 }
 
 impl Event {
@@ -23,7 +25,9 @@ impl Event {
         let mark = match &stream.queue {
             Queue::Cpu => Mark::Cpu(Instant::now()),
             #[cfg(feature = "cuda")]
-            Queue::Cuda { stream, .. } => Mark::Cuda(stream.record(true)?),
+            Queue::Cuda(stream) => Mark::Cuda(stream.record(true)?),
+            #[cfg(feature = "ascend")]
+            Queue::Ascend(stream) => Mark::Ascend(stream.record()?),
         };
         Ok(Self { device: stream.device(), mark })
     }
@@ -31,7 +35,9 @@ impl Event {
     pub(crate) fn hold_back(&self, stream: &Stream) -> Result<()> {
         match (&self.mark, &stream.queue) {
             #[cfg(feature = "cuda")]
-            (Mark::Cuda(event), Queue::Cuda { stream, .. }) => stream.wait(event),
+            (Mark::Cuda(event), Queue::Cuda(stream)) => stream.wait(event),
+            #[cfg(feature = "ascend")]
+            (Mark::Ascend(event), Queue::Ascend(stream)) => stream.wait(event),
             _ => self.synchronize(),
         }
     }
@@ -47,6 +53,8 @@ impl Event {
             Mark::Cpu(_) => Ok(true),
             #[cfg(feature = "cuda")]
             Mark::Cuda(event) => event.is_done(),
+            #[cfg(feature = "ascend")]
+            Mark::Ascend(event) => event.is_done(),
         }
     }
 
@@ -56,6 +64,8 @@ impl Event {
             Mark::Cpu(_) => Ok(()),
             #[cfg(feature = "cuda")]
             Mark::Cuda(event) => event.synchronize(),
+            #[cfg(feature = "ascend")]
+            Mark::Ascend(event) => event.synchronize(),
         }
     }
 
@@ -70,7 +80,9 @@ impl Event {
             }
             #[cfg(feature = "cuda")]
             (Mark::Cuda(start), Mark::Cuda(end)) => start.milliseconds_until(end).map(f64::from),
-            #[cfg(feature = "cuda")]
+            #[cfg(feature = "ascend")]
+            (Mark::Ascend(start), Mark::Ascend(end)) => start.milliseconds_until(end).map(f64::from),
+            #[cfg(any(feature = "cuda", feature = "ascend"))]
             _ => unreachable!("the events are on one device"),
         }
     }

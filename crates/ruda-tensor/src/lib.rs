@@ -1,12 +1,17 @@
 //! Tensors on any device, the streams that order work on them, and the engine that walks them.
 
+#[cfg(feature = "ascend")]
+#[doc(hidden)]
+pub mod ascend;
 mod copy;
 pub mod cpu;
 mod create;
 #[cfg(feature = "cuda")]
 pub mod cuda;
+mod detour;
 mod device;
 mod event;
+mod fallback;
 mod output;
 mod plan;
 mod storage;
@@ -15,8 +20,10 @@ mod tensor;
 mod traversal;
 mod view;
 
+pub use detour::{Detour, Results, Site, unless_declined};
 pub use device::{DeviceInfo, device_info, devices, devices_of, empty_cache, memory_stats, synchronize};
 pub use event::Event;
+pub use fallback::{FallbackHandler, host_fallbacks, set_fallback_handler};
 pub use output::{check_output, common_device};
 pub use plan::{PlannedOperand, check_workspace};
 pub use storage::Foreign;

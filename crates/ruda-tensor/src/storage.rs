@@ -1,6 +1,6 @@
 //! What keeps a tensor's memory alive.
 
-use std::any::Any;
+use std::{any::Any, ops::Range};
 
 use ruda_core::{DType, Layout, Result};
 
@@ -32,6 +32,8 @@ pub(crate) enum Storage {
     ForeignHost(Box<dyn Any + Send + Sync>),
     #[cfg(feature = "cuda")]
     Cuda(ruda_cuda::Buffer),
+    #[cfg(feature = "ascend")]
+    Ascend(Box<ruda_ascend::Buffer>),
 }
 
 impl Storage {
@@ -45,20 +47,34 @@ impl Storage {
                 Ok((Self::Host { _buffer: buffer }, address))
             }
             #[cfg(feature = "cuda")]
-            Queue::Cuda { stream, .. } => {
+            Queue::Cuda(stream) => {
                 ruda_cuda::Buffer::new(bytes, *stream).map(|(buffer, address)| (Self::Cuda(buffer), address))
+            }
+            #[cfg(feature = "ascend")]
+            Queue::Ascend(stream) => {
+                let buffer = ruda_ascend::Buffer::new(bytes, stream)?;
+                let address = buffer.contents.start;
+                Ok((Self::Ascend(Box::new(buffer)), address))
             }
         }
     }
 
+    /// `bytes` gives the addresses that the memory spans.
     #[inline]
-    #[cfg_attr(not(feature = "cuda"), allow(unused_variables))]
-    pub(crate) fn foreign(owner: Box<dyn Any + Send + Sync>, stream: &Stream, stream_ordered: bool) -> Self {
-        match &stream.queue {
+    #[cfg_attr(not(all(feature = "cuda", feature = "ascend")), allow(unused_variables))]
+    pub(crate) fn foreign(
+        owner: Box<dyn Any + Send + Sync>,
+        stream: &Stream,
+        stream_ordered: bool,
+        bytes: impl FnOnce() -> Range<usize>,
+    ) -> Result<Self> {
+        Ok(match &stream.queue {
             Queue::Cpu => Self::ForeignHost(owner),
             #[cfg(feature = "cuda")]
-            Queue::Cuda { stream, .. } => Self::Cuda(ruda_cuda::Buffer::foreign(owner, *stream, stream_ordered)),
-        }
+            Queue::Cuda(stream) => Self::Cuda(ruda_cuda::Buffer::foreign(owner, *stream, stream_ordered)),
+            #[cfg(feature = "ascend")]
+            Queue::Ascend(stream) => Self::Ascend(Box::new(ruda_ascend::Buffer::foreign(bytes(), owner, stream)?)),
+        })
     }
 
     pub(crate) fn owner(&self) -> Option<&(dyn Any + Send + Sync)> {
@@ -67,17 +83,23 @@ impl Storage {
             Self::ForeignHost(owner) => Some(&**owner),
             #[cfg(feature = "cuda")]
             Self::Cuda(buffer) => Some(buffer.owner()),
+            #[cfg(feature = "ascend")]
+            Self::Ascend(buffer) => Some(buffer.owner()),
         }
     }
 
     #[inline]
-    #[cfg_attr(not(feature = "cuda"), allow(unused_variables))]
+    #[cfg_attr(not(any(feature = "cuda", feature = "ascend")), allow(unused_variables))]
     pub(crate) fn announce(&self, stream: &Stream, write: bool) -> Result<()> {
         match self {
             #[cfg(feature = "cuda")]
             Self::Cuda(buffer) if write => buffer.write_on(stream.cuda()?),
             #[cfg(feature = "cuda")]
             Self::Cuda(buffer) => buffer.read_on(stream.cuda()?),
+            #[cfg(feature = "ascend")]
+            Self::Ascend(buffer) if write => buffer.write_on(stream.ascend()?),
+            #[cfg(feature = "ascend")]
+            Self::Ascend(buffer) => buffer.read_on(stream.ascend()?),
             _ => Ok(()),
         }
     }

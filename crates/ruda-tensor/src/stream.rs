@@ -1,8 +1,6 @@
 //! Streams, and which one is current.
 
-#[cfg(feature = "cuda")]
-use std::sync::Arc;
-use std::{cell::RefCell, fmt};
+use std::{cell::RefCell, fmt, sync::Arc};
 
 use ruda_core::{DType, Device, Result, ensure};
 
@@ -18,26 +16,30 @@ pub type Allocator = fn(shape: &[usize], dtype: DType, device: Device) -> Result
 pub struct Stream {
     pub(crate) queue: Queue,
     pub(crate) allocator: Option<Allocator>,
+    _lease: Option<Arc<Lease>>,
 }
 
 #[derive(Clone)]
 pub(crate) enum Queue {
     Cpu,
     #[cfg(feature = "cuda")]
-    Cuda {
-        stream: ruda_cuda::Stream,
-        _lease: Option<Arc<Lease>>,
-    },
+    Cuda(ruda_cuda::Stream),
+    #[cfg(feature = "ascend")]
+    Ascend(ruda_ascend::Stream),
 }
 
 /// Recycles a stream that we made.
-#[cfg(feature = "cuda")]
-pub(crate) struct Lease(ruda_cuda::Stream);
+struct Lease(Queue);
 
-#[cfg(feature = "cuda")]
 impl Drop for Lease {
     fn drop(&mut self) {
-        self.0.recycle();
+        match &self.0 {
+            Queue::Cpu => {}
+            #[cfg(feature = "cuda")]
+            Queue::Cuda(stream) => stream.recycle(),
+            #[cfg(feature = "ascend")]
+            Queue::Ascend(stream) => stream.recycle(),
+        }
     }
 }
 
@@ -48,14 +50,14 @@ thread_local! {
 impl Stream {
     /// A new stream.
     pub fn new(device: Device) -> Result<Self> {
-        match device {
+        let queue = match device {
             #[cfg(feature = "cuda")]
-            Device::Cuda(index) => {
-                let stream = ruda_cuda::Stream::create(ruda_cuda::Gpu::get(index)?)?;
-                Ok(Self { queue: Queue::Cuda { stream, _lease: Some(Arc::new(Lease(stream))) }, allocator: None })
-            }
-            _ => Self::default_of(device),
-        }
+            Device::Cuda(index) => Queue::Cuda(ruda_cuda::Stream::create(ruda_cuda::Gpu::get(index)?)?),
+            #[cfg(feature = "ascend")]
+            Device::Ascend(index) => Queue::Ascend(ruda_ascend::Stream::create(crate::ascend::npu(index)?)?),
+            _ => Self::default_of(device)?.queue,
+        };
+        Ok(Self { _lease: Some(Arc::new(Lease(queue.clone()))), queue, allocator: None })
     }
 
     /// The stream that is current when none has been entered.
@@ -65,7 +67,7 @@ impl Stream {
         unsafe { Self::from_handle(device, 0) }
     }
 
-    /// Another library's stream, from the driver's handle.
+    /// Another library's stream, from the driver's handle. On Ascend it is one of ours, or of the thread's context.
     ///
     /// # Safety
     /// `handle` is a live stream of `device` for as long as the result is used.
@@ -80,11 +82,34 @@ impl Stream {
             Device::Cuda(index) => {
                 // SAFETY: by the contract.
                 let stream = unsafe { ruda_cuda::Stream::borrow(ruda_cuda::Gpu::get(index)?, handle) };
-                Queue::Cuda { stream, _lease: None }
+                Queue::Cuda(stream)
+            }
+            #[cfg(feature = "ascend")]
+            Device::Ascend(index) if handle == 0 => {
+                Queue::Ascend(ruda_ascend::Stream::default_of(crate::ascend::npu(index)?)?)
+            }
+            #[cfg(feature = "ascend")]
+            Device::Ascend(index) => {
+                // SAFETY: by the contract.
+                Queue::Ascend(unsafe { ruda_ascend::Stream::borrow(crate::ascend::npu(index)?, handle, None)? })
             }
             other => return Err(other.not_built()),
         };
-        Ok(Self { queue, allocator: None })
+        Ok(Self { queue, allocator: None, _lease: None })
+    }
+
+    /// Another library's ACL stream, with the context that it belongs to. Handle 0 is that context's default stream.
+    ///
+    /// # Safety
+    /// Both are live for as long as the result is used, and the context until the work on it has finished.
+    #[cfg(feature = "ascend")]
+    pub unsafe fn from_acl(device: Device, handle: usize, context: usize) -> Result<Self> {
+        let Device::Ascend(index) = device else {
+            return Err(ruda_core::error!(Value, "a stream on {device} has no ACL context"));
+        };
+        // SAFETY: by the contract.
+        let stream = unsafe { ruda_ascend::Stream::borrow(crate::ascend::npu(index)?, handle, Some(context))? };
+        Ok(Self { queue: Queue::Ascend(stream), allocator: None, _lease: None })
     }
 
     /// The same stream, with the results and scratch of its work taken from `allocator`.
@@ -143,7 +168,9 @@ impl Stream {
         match &self.queue {
             Queue::Cpu => Device::Cpu,
             #[cfg(feature = "cuda")]
-            Queue::Cuda { stream, .. } => stream.gpu().device(),
+            Queue::Cuda(stream) => stream.gpu().device(),
+            #[cfg(feature = "ascend")]
+            Queue::Ascend(stream) => stream.npu().device(),
         }
     }
 
@@ -152,7 +179,18 @@ impl Stream {
         match &self.queue {
             Queue::Cpu => 0,
             #[cfg(feature = "cuda")]
-            Queue::Cuda { stream, .. } => stream.handle(),
+            Queue::Cuda(stream) => stream.handle(),
+            #[cfg(feature = "ascend")]
+            Queue::Ascend(stream) => stream.handle(),
+        }
+    }
+
+    /// On Ascend, the ACL context that must be current for another library to use the handle.
+    pub fn context(&self) -> Option<usize> {
+        match &self.queue {
+            #[cfg(feature = "ascend")]
+            Queue::Ascend(stream) => Some(stream.context()),
+            _ => None,
         }
     }
 
@@ -161,7 +199,9 @@ impl Stream {
         match &self.queue {
             Queue::Cpu => Ok(()),
             #[cfg(feature = "cuda")]
-            Queue::Cuda { stream, .. } => stream.synchronize(),
+            Queue::Cuda(stream) => stream.synchronize(),
+            #[cfg(feature = "ascend")]
+            Queue::Ascend(stream) => stream.synchronize(),
         }
     }
 
@@ -170,7 +210,9 @@ impl Stream {
         match &self.queue {
             Queue::Cpu => Ok(true),
             #[cfg(feature = "cuda")]
-            Queue::Cuda { stream, .. } => stream.is_idle(),
+            Queue::Cuda(stream) => stream.is_idle(),
+            #[cfg(feature = "ascend")]
+            Queue::Ascend(stream) => stream.is_idle(),
         }
     }
 
@@ -190,15 +232,25 @@ impl Stream {
     #[inline]
     pub fn cuda(&self) -> Result<ruda_cuda::Stream> {
         match &self.queue {
-            Queue::Cuda { stream, .. } => Ok(*stream),
-            Queue::Cpu => Err(ruda_core::error!(Value, "a CUDA stream is needed, and this one is on cpu")),
+            Queue::Cuda(stream) => Ok(*stream),
+            _ => Err(ruda_core::error!(Value, "a CUDA stream is needed, and this one is on {}", self.device())),
+        }
+    }
+
+    /// The backend's stream.
+    #[cfg(feature = "ascend")]
+    #[doc(hidden)]
+    pub fn ascend(&self) -> Result<&ruda_ascend::Stream> {
+        match &self.queue {
+            Queue::Ascend(stream) => Ok(stream),
+            _ => Err(ruda_core::error!(Value, "an Ascend stream is needed, and this one is on {}", self.device())),
         }
     }
 }
 
 impl PartialEq for Stream {
     fn eq(&self, other: &Self) -> bool {
-        (self.device(), self.handle()) == (other.device(), other.handle())
+        (self.device(), self.handle(), self.context()) == (other.device(), other.handle(), other.context())
     }
 }
 

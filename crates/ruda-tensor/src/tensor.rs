@@ -40,7 +40,7 @@ impl Tensor {
     ///
     /// # Safety
     /// Every element is valid memory of the stream's device while the owner lives, and is writable if
-    /// the array says so.
+    /// the array says so. On Ascend, the memory has the padding that ACL gives its own.
     #[inline]
     pub unsafe fn from_foreign(array: Foreign) -> Result<Self> {
         let Foreign { address, layout, dtype, writable, owner, stream, stream_ordered } = array;
@@ -49,7 +49,8 @@ impl Tensor {
         if (address == 0 || address & (alignment - 1) != 0) && layout.size() > 0 {
             return Err(error!(Value, "{address:#x} is not a valid address for {dtype} on {device}"));
         }
-        let storage = Arc::new(Storage::foreign(owner, &stream, stream_ordered));
+        let storage =
+            Arc::new(Storage::foreign(owner, &stream, stream_ordered, || byte_span(address, &layout, dtype))?);
         Ok(Self { storage, address, layout, dtype, device, writable })
     }
 
@@ -118,7 +119,7 @@ impl Tensor {
 
     /// Whether the memory that the two tensors span meets. Interleaved views count as meeting.
     pub fn may_overlap(&self, other: &Self) -> bool {
-        let (ours, theirs) = (self.byte_span(), other.byte_span());
+        let [ours, theirs] = [self, other].map(|x| byte_span(x.address, &x.layout, x.dtype));
         self.device == other.device && ours.start.max(theirs.start) < ours.end.min(theirs.end)
     }
 
@@ -142,14 +143,21 @@ impl Tensor {
         self.storage.announce(stream, true)
     }
 
-    fn byte_span(&self) -> Range<usize> {
-        let span = self.layout.span();
-        self.address_at(span.start)..self.address_at(span.end)
+    #[cfg(feature = "ascend")]
+    pub(crate) fn ascend_buffer(&self) -> Result<&ruda_ascend::Buffer> {
+        let Storage::Ascend(buffer) = &*self.storage else { return Err(error!(Value, "{self:?} is not on Ascend")) };
+        Ok(buffer)
     }
 
     pub(crate) fn address_at(&self, offset: isize) -> usize {
         self.address.wrapping_add_signed(offset * self.dtype.size() as isize)
     }
+}
+
+#[inline]
+fn byte_span(address: usize, layout: &Layout, dtype: DType) -> Range<usize> {
+    let (span, size) = (layout.span(), dtype.size() as isize);
+    address.wrapping_add_signed(span.start * size)..address.wrapping_add_signed(span.end * size)
 }
 
 impl fmt::Debug for Tensor {

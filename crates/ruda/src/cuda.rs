@@ -1,10 +1,10 @@
-//! What only CUDA has: users' kernels, the compiler and its cache.
+//! What only CUDA has: users' kernels, and the compiler.
 
 use std::sync::OnceLock;
 
 use ruda_core::{DType, Named, Result};
 use ruda_cuda::{Arch, Gpu, Limits, Source};
-pub use ruda_cuda::{add_search_directories, cache_directory, compiler_version, driver_version};
+pub use ruda_cuda::{add_search_directories, compiler_version, driver_version};
 pub use ruda_tensor::cuda::{Kernel, KernelArgument, LaunchShape};
 
 /// The kernels that everyday calls need, to put in the cache for a machine that has no compiler.

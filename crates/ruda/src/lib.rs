@@ -1,4 +1,4 @@
-//! Compute libraries for CPUs and GPUs. Each library and each backend is a feature.
+//! Compute libraries for CPUs, NVIDIA GPUs and Ascend. Each library and each backend is a feature.
 //!
 //! ```
 //! use ruda::{Tensor, rublas};
@@ -9,20 +9,24 @@
 //! # Ok::<(), ruda::Error>(())
 //! ```
 
+#[cfg(feature = "ascend")]
+pub mod ascend;
 #[cfg(feature = "cuda")]
 pub mod cuda;
 mod support;
 
 #[cfg(feature = "blas")]
 pub use rublas;
+#[cfg(any(feature = "cuda", feature = "ascend"))]
+pub use ruda_cache::cache_directory;
 pub use ruda_core::{
     Backend, DType, Device, Element, Error, ErrorKind, Index, Kind, Layout, MemoryStats, Result, Scalar, Support, bf16,
     c64, c128, f16,
 };
 pub use ruda_cpu::{num_threads, set_num_threads};
 pub use ruda_tensor::{
-    Allocator, DeviceInfo, Event, Foreign, Operand, Stream, Tensor, device_info, devices, devices_of, empty_cache,
-    memory_stats, synchronize,
+    Allocator, DeviceInfo, Event, FallbackHandler, Foreign, Operand, Stream, Tensor, device_info, devices, devices_of,
+    empty_cache, host_fallbacks, memory_stats, set_fallback_handler, synchronize,
 };
 #[cfg(feature = "prim")]
 pub use ruprim;

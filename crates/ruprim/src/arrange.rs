@@ -3,11 +3,11 @@
 use ruda_core::{
     DType, Dims, Error, Layout, Named, Result, Scalar, Shape, Strides, broadcast_shapes, ensure, error, resolve_axis,
 };
-use ruda_tensor::{Tensor, Traversal, common_device};
+use ruda_tensor::{Site, Tensor, Traversal, common_device};
 
 use crate::{
-    Accumulation, Function, OutOfRange, Reduce, Reduction, Scan, Side,
-    elementwise::Kernel,
+    Accumulation, Function, OutOfRange, Reduce, Reduction, Scan, Side, detour,
+    elementwise::{Kernel, launch},
     greater_equal,
     job::{deliver, target_for},
     less_equal,
@@ -43,7 +43,7 @@ pub(crate) fn fill(target: &Tensor, value: Scalar) -> Result<()> {
         return Ok(());
     }
     let kernel = Kernel { function: Function::Positive, dtype: target.dtype() };
-    dispatch!(target.device(), elementwise::run(&Traversal::new(target, &[value.into()]), kernel))
+    launch(&Traversal::new(target, &[value.into()]), kernel)
 }
 
 /// A new array of `shape`, whose elements in row-major order are those of `source`.
@@ -59,6 +59,9 @@ pub fn concatenate(
     dtype: Option<DType>,
     out: Option<&Tensor>,
 ) -> Result<Tensor> {
+    if let Some(detour) = detour(arrays.iter().copied(), out) {
+        return detour.if_declined("concatenate", |site| concatenate(&site.of_all(arrays), axis, dtype, site.out()));
+    }
     let join = || {
         let first = arrays.first().ok_or_else(|| error!(Value, "at least one array is needed"))?;
         ensure!(axis.is_none() || first.rank() > 0, Value, "arrays with no axes cannot be joined along one");
@@ -90,6 +93,10 @@ pub fn concatenate(
         );
         let named: Vec<_> = arrays.iter().map(|&array| ("an array", array)).collect();
         let (target, mut start) = (target_for(&shape, dtype, &named, out)?, 0);
+        #[cfg(feature = "ascend")]
+        if crate::ascend::is_ascend(&target) && target.size() > 0 && shape[..axis].iter().any(|&len| len > 1) {
+            return crate::ascend::concatenate::concatenate(arrays, axis, &target).and_then(|()| deliver(target, out));
+        }
         for array in arrays {
             reshaped(&target.narrow(axis, start..start + len(array)), array.shape())?.assign(array)?;
             start += len(array);
@@ -101,6 +108,9 @@ pub fn concatenate(
 
 /// Arrays of one shape, side by side along a new axis. `dtype` is the result's.
 pub fn stack(arrays: &[&Tensor], axis: isize, dtype: Option<DType>, out: Option<&Tensor>) -> Result<Tensor> {
+    if let Some(detour) = detour(arrays.iter().copied(), out) {
+        return detour.if_declined("stack", |site| stack(&site.of_all(arrays), axis, dtype, site.out()));
+    }
     let stack = || {
         let first = arrays.first().ok_or_else(|| error!(Value, "at least one array is needed"))?;
         if let Some(index) = arrays.iter().position(|array| array.shape() != first.shape()) {
@@ -117,6 +127,9 @@ pub fn stack(arrays: &[&Tensor], axis: isize, dtype: Option<DType>, out: Option<
 
 /// A copy with some axes, or all, in reverse order.
 pub fn flip(x: &Tensor, axes: Option<&[isize]>) -> Result<Tensor> {
+    if let Some(detour) = detour([x], None) {
+        return detour.if_declined("flip", |site| flip(site.of(x), axes));
+    }
     let flip = || {
         let chosen = axes.map_or(Ok(u64::MAX), |axes| axis_set(axes, x.rank()))?;
         (0..x.rank()).filter(|axis| chosen >> axis & 1 == 1).fold(x.clone(), |view, axis| view.flipped(axis)).copy()
@@ -127,6 +140,9 @@ pub fn flip(x: &Tensor, axes: Option<&[isize]>) -> Result<Tensor> {
 /// The elements moved on by `shifts` along `axes`, or with no axes in row-major order. Those that leave come back in
 /// at the start. One shift, or one axis, goes with all of the other list.
 pub fn roll(x: &Tensor, shifts: &[isize], axes: Option<&[isize]>) -> Result<Tensor> {
+    if let Some(detour) = detour([x], None) {
+        return detour.if_declined("roll", |site| roll(site.of(x), shifts, axes));
+    }
     let roll = || {
         let result = Tensor::empty(x.shape(), x.dtype(), x.device())?;
         let [target, source] =
@@ -168,6 +184,9 @@ fn repeated(x: &Tensor, shape: &[usize], loops: impl Iterator<Item = (usize, isi
 /// The whole array, so many times along each axis. The shorter of the shape and the counts is padded with ones in
 /// front.
 pub fn tile(x: &Tensor, counts: &[usize]) -> Result<Tensor> {
+    if let Some(detour) = detour([x], None) {
+        return detour.if_declined("tile", |site| tile(site.of(x), counts));
+    }
     let rank = x.rank().max(counts.len());
     let axes = std::iter::repeat_n((1, 0), rank - x.rank()).chain(x.layout().axes());
     let pairs: Vec<_> = std::iter::repeat_n(&1, rank - counts.len()).chain(counts).zip(axes).collect();
@@ -187,6 +206,11 @@ pub enum Repeats<'a> {
 
 /// Each slice along an axis, or with no axis each element, several times in a row.
 pub fn repeat(x: &Tensor, repeats: Repeats, axis: Option<isize>) -> Result<Tensor> {
+    let counts = if let Repeats::Counts(counts) = repeats { Some(counts) } else { None };
+    if let Some(detour) = detour([x].into_iter().chain(counts), None) {
+        let repeat = |site: &Site| repeat(site.of(x), site.of_some(counts).map_or(repeats, Repeats::Counts), axis);
+        return if counts.is_some() { detour.always("repeat", repeat) } else { detour.if_declined("repeat", repeat) };
+    }
     let repeat = || {
         let (source, chosen) = flat_or_along(x, axis)?;
         let (mut shape, len) = (Shape::from_slice(source.shape()), source.shape()[chosen]);
@@ -219,11 +243,17 @@ pub fn repeat(x: &Tensor, repeats: Repeats, axis: Option<isize>) -> Result<Tenso
 
 /// Each matrix, with zeros above diagonal `k`. The main one is 0, and those above it are positive.
 pub fn tril(x: &Tensor, k: isize) -> Result<Tensor> {
+    if let Some(detour) = detour([x], None) {
+        return detour.always("tril", |site| tril(site.of(x), k));
+    }
     triangle(x, |diagonals| less_equal(diagonals, k as i64)).named("tril")
 }
 
 /// Each matrix, with zeros below diagonal `k`.
 pub fn triu(x: &Tensor, k: isize) -> Result<Tensor> {
+    if let Some(detour) = detour([x], None) {
+        return detour.always("triu", |site| triu(site.of(x), k));
+    }
     triangle(x, |diagonals| greater_equal(diagonals, k as i64)).named("triu")
 }
 

@@ -6,7 +6,7 @@ use ruda_tensor::{Tensor, common_device};
 use crate::{
     Reduce, Reduction, Side, add,
     arrange::{fill, reshaped},
-    divide, equal,
+    detour, divide, equal,
     lookup::as_indices,
     multiply, scatter_add, searchsorted, subtract,
 };
@@ -35,6 +35,9 @@ fn check_weights(x: &Tensor, weights: Option<&Tensor>) -> Result<()> {
 
 /// How often each number from 0 up occurs, or the float64 sum of its weights. This waits for the device.
 pub fn bincount(x: &Tensor, weights: Option<&Tensor>, min_length: usize) -> Result<Tensor> {
+    if let Some(detour) = detour([x].into_iter().chain(weights), None) {
+        return detour.always("bincount", |site| bincount(site.of(x), site.of_some(weights), min_length));
+    }
     let count = || {
         ensure!(x.rank() == 1, Value, "x must have one axis, and its shape is {}", Dims(x.shape()));
         check_weights(x, weights)?;
@@ -64,6 +67,12 @@ pub enum Bins<'a> {
 ///
 /// This waits for the device, unless the bins are equal and have a range.
 pub fn histogram(x: &Tensor, bins: Bins, weights: Option<&Tensor>, density: bool) -> Result<(Tensor, Tensor)> {
+    let edges = if let Bins::Edges(edges) = bins { Some(edges) } else { None };
+    if let Some(detour) = detour([x].into_iter().chain(edges).chain(weights), None) {
+        return detour.always("histogram", |site| {
+            histogram(site.of(x), site.of_some(edges).map_or(bins, Bins::Edges), site.of_some(weights), density)
+        });
+    }
     let count = || {
         check_weights(x, weights)?;
         ensure!(x.dtype().kind() != Kind::Complex, Type, "{} is not supported", x.dtype());

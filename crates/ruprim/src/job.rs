@@ -5,13 +5,13 @@ use std::fmt::Debug;
 use ruda_core::{DType, Device, Layout, Result, ensure};
 use ruda_tensor::{Tensor, check_output, common_device};
 
-/// A checked operation on an operand of fixed layout, dtype and device.
+/// A checked operation on an operand of fixed layout and dtype, on any device.
 pub(crate) trait Job: Debug + Send + Sync {
     /// The result's shape and dtype.
     fn result(&self) -> (&[usize], DType);
 
     /// For a result that is not empty.
-    fn workspace_bytes(&self) -> Result<usize>;
+    fn workspace_bytes(&self, x: &Tensor) -> Result<usize>;
 
     /// `out` is contiguous, is not empty, and overlaps nothing.
     fn launch(&self, x: &Tensor, out: &Tensor, workspace: Workspace) -> Result<()>;
@@ -19,11 +19,13 @@ pub(crate) trait Job: Debug + Send + Sync {
 
 /// Runs a job into any `out`.
 #[inline]
-pub(crate) fn run(job: &impl Job, x: &Tensor, out: Option<&Tensor>) -> Result<Tensor> {
+pub(crate) fn run(job: &(impl Job + ?Sized), x: &Tensor, out: Option<&Tensor>) -> Result<Tensor> {
     let (shape, dtype) = job.result();
     let target = target_for(shape, dtype, &[("x", x)], out)?;
     if target.size() > 0 {
-        job.launch(x, &target, Workspace::new(job.workspace_bytes()?, x.device())?)?;
+        // A program on Ascend finds its own scratch, and is then built only once.
+        let bytes = if let Device::Ascend(_) = x.device() { 0 } else { job.workspace_bytes(x)? };
+        job.launch(x, &target, Workspace::new(bytes, x.device())?)?;
     }
     deliver(target, out)
 }

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use ruda_core::{DType, Dims, Named, Result, ensure};
-use ruda_tensor::{PlannedOperand, Tensor, check_workspace, common_device};
+use ruda_core::{DType, Device, Dims, Named, Result, ensure, error};
+use ruda_tensor::{PlannedOperand, Tensor, check_workspace, common_device, unless_declined};
 
 use crate::{
-    Reduce, Scan, Sort,
-    job::{Job, Workspace},
+    Reduce, Scan, Sort, detour,
+    job::{self, Job, Workspace},
 };
 
 /// A reduction, a scan or a sort of operands with a fixed shape, strides, dtype and device.
@@ -28,7 +28,8 @@ use crate::{
 pub struct Plan {
     job: Arc<dyn Job>,
     operand: PlannedOperand,
-    workspace_bytes: usize,
+    /// `None` if it goes through the host.
+    workspace_bytes: Option<usize>,
 }
 
 impl Plan {
@@ -49,7 +50,8 @@ impl Plan {
 
     fn new(x: &Tensor, job: Result<impl Job + 'static>) -> Result<Self> {
         let job = job?;
-        let workspace_bytes = if job.result().0.contains(&0) { 0 } else { job.workspace_bytes()? };
+        let workspace_bytes = if job.result().0.contains(&0) { Ok(0) } else { job.workspace_bytes(x) };
+        let workspace_bytes = unless_declined(workspace_bytes)?;
         Ok(Self { job: Arc::new(job), operand: PlannedOperand::like(x), workspace_bytes })
     }
 
@@ -65,7 +67,7 @@ impl Plan {
 
     /// The size of the workspace that [`Plan::launch`] needs.
     pub fn workspace_bytes(&self) -> usize {
-        self.workspace_bytes
+        self.workspace_bytes.unwrap_or(0)
     }
 
     /// Queues the work on the current stream. `out` is contiguous; it and the workspace may overlap nothing.
@@ -78,7 +80,17 @@ impl Plan {
             ensure!(out.shape() == shape, Value, "out is {} and the result is {}", Dims(out.shape()), Dims(shape));
             ensure!(out.is_contiguous() && out.is_writable(), Value, "out must be contiguous and writable");
             ensure!(!out.may_overlap(x), Value, "out overlaps the operand");
-            let workspace = Workspace::lent(check_workspace(workspace, self.workspace_bytes, &[x, out])?)?;
+            let lent = check_workspace(workspace, self.workspace_bytes(), &[x, out])?;
+            if let Some(detour) = detour([x], Some(out)) {
+                return detour.if_declined("kernel", |site| match (site.of(x), site.of(out)) {
+                    (x, out) if x.device() == Device::Cpu => job::run(&*self.job, x, Some(out)).map(drop),
+                    _ if self.workspace_bytes.is_none() => {
+                        Err(error!(Unsupported, "the chip has no kernel for this plan"))
+                    }
+                    _ => self.launch(x, out, workspace),
+                });
+            }
+            let workspace = Workspace::lent(lent)?;
             if out.size() == 0 { Ok(()) } else { self.job.launch(x, out, workspace) }
         };
         launch().named("launch")

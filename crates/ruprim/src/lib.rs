@@ -13,19 +13,23 @@
 //! # Ok::<(), ruda_core::Error>(())
 //! ```
 
-/// Calls the function of this name in the device's backend.
+/// Calls the function of this name in the device's backend. Ascend declines, so its few kernels are matched first.
 macro_rules! dispatch {
     ($device:expr, $module:ident::$function:ident($($argument:expr),*)) => {
         match $device {
             ruda_core::Device::Cpu => $crate::cpu::$module::$function($($argument),*),
             #[cfg(feature = "cuda")]
             ruda_core::Device::Cuda(_) => $crate::cuda::$module::$function($($argument),*),
+#[cfg(feature = "ascend")]
+            ruda_core::Device::Ascend(_) => Err(ruda_tensor::ascend::declined("it")),
             other => Err(other.not_built()),
         }
     };
 }
 
 mod arrange;
+#[cfg(feature = "ascend")]
+mod ascend;
 mod count;
 mod cpu;
 #[cfg(feature = "cuda")]
@@ -54,6 +58,7 @@ pub use elementwise::{Apply, Function, clip, functions::*, round, r#where};
 pub use elementwise::{Brief, BriefOperand};
 pub use pad::{Padding, pad};
 pub use reduce::{Reduce, Reduction};
+use ruda_tensor::{Detour, Tensor};
 pub use scan::{Accumulation, Scan};
 pub use segment::segment_reduce;
 pub use select::{OutOfRange, compress, nonzero, put_along_axis, scatter_add, take, take_along_axis};
@@ -61,3 +66,8 @@ pub use sort::{Side, Sort, searchsorted, topk};
 pub use subscript::{Key, assign, index};
 pub use support::{operations, support};
 pub use unique::Unique;
+
+#[inline]
+fn detour<'a>(inputs: impl IntoIterator<Item = &'a Tensor>, out: Option<&'a Tensor>) -> Option<Detour<'a>> {
+    Detour::open("ruprim", inputs, out)
+}

@@ -3,7 +3,7 @@
 use ruda_core::{Named, Result, Scalar, Shape, ensure, error};
 use ruda_tensor::Tensor;
 
-use crate::arrange::fill;
+use crate::{arrange::fill, detour};
 
 /// What [`pad`] puts in the borders.
 #[derive(Clone, Copy, Debug)]
@@ -24,6 +24,9 @@ pub enum Padding<'a> {
 /// `x` with borders, whose widths are given before and after each axis, or once for all. They may be wider than the
 /// array.
 pub fn pad(x: &Tensor, widths: &[[usize; 2]], padding: Padding) -> Result<Tensor> {
+    if let Some(detour) = detour([x], None) {
+        return detour.if_declined("pad", |site| pad(site.of(x), widths, padding));
+    }
     let pad = || {
         let covers = |pairs: usize| pairs == 1 || pairs == x.rank();
         ensure!(covers(widths.len()), Value, "there are {} pairs of widths for {} axes", widths.len(), x.rank());

@@ -3,12 +3,15 @@
 use std::str::FromStr;
 
 use ruda_core::{
-    Axes, Axis, DType, Device, Error, Kind, Layout, Named, Result, Scalar, Shape, ensure, error, nest_by_stride,
-    resolve_axis, step_count,
+    Axes, Axis, DType, Error, Kind, Layout, Named, Result, Scalar, Shape, ensure, error, nest_by_stride, resolve_axis,
+    step_count,
 };
 use ruda_tensor::Tensor;
 
+#[cfg(feature = "ascend")]
+use crate::ascend::is_ascend;
 use crate::{
+    detour,
     elementwise::{is_integer, real_part, widened},
     job::{self, Job, Workspace},
 };
@@ -140,6 +143,11 @@ impl<'a> Reduce<'a> {
 
     /// Queues the work on the current stream, and returns the result.
     pub fn run(&self) -> Result<Tensor> {
+        if let Some(detour) = detour([self.x], self.out) {
+            return detour.if_declined(self.reduction.name(), |site| {
+                Reduce { x: site.of(self.x), out: site.out(), ..*self }.run()
+            });
+        }
         self.check().and_then(|job| job::run(&job, self.x, self.out)).named(self.reduction.name())
     }
 
@@ -181,7 +189,7 @@ impl<'a> Reduce<'a> {
             Mean | Var | Std => Scalar::Float(f64::NAN),
             _ => Scalar::Bool(matches!(reduction, Prod | All)),
         });
-        Ok(Checked { pass, shape: shape.collect(), dtype, device: x.device(), of_nothing })
+        Ok(Checked { pass, shape: shape.collect(), dtype, of_nothing })
     }
 }
 
@@ -257,7 +265,6 @@ pub(crate) struct Checked {
     pass: Pass,
     shape: Shape,
     dtype: DType,
-    device: Device,
     /// The result, if the reduced axes are empty.
     of_nothing: Option<Scalar>,
 }
@@ -267,10 +274,12 @@ impl Job for Checked {
         (&self.shape, self.dtype)
     }
 
-    fn workspace_bytes(&self) -> Result<usize> {
-        let own = |pass| dispatch!(self.device, reduce::workspace_bytes(pass));
+    fn workspace_bytes(&self, x: &Tensor) -> Result<usize> {
+        let own = |pass| dispatch!(x.device(), reduce::workspace_bytes(pass));
         match self.centering() {
             _ if self.of_nothing.is_some() => Ok(0),
+            #[cfg(feature = "ascend")]
+            _ if is_ascend(x) => crate::ascend::reduce::workspace_bytes(&self.pass, x, self.dtype),
             Some(centering) => {
                 let centers = Workspace::bytes_for(Layout::contiguous(&self.shape)?.size(), centering.computed.size());
                 Ok(centers + own(&centering)?.max(own(&self.pass)?))
@@ -283,12 +292,16 @@ impl Job for Checked {
         if let Some(value) = self.of_nothing {
             return crate::arrange::fill(out, value);
         }
+        #[cfg(feature = "ascend")]
+        if is_ascend(x) {
+            return crate::ascend::reduce::run(&self.pass, x, out, workspace.rest());
+        }
         let mut centers = None;
         if let Some(centering) = self.centering() {
             let centers = centers.insert(workspace.take(&self.shape, centering.computed)?);
-            dispatch!(self.device, reduce::run(&centering, x, None, centers, &workspace))?;
+            dispatch!(x.device(), reduce::run(&centering, x, None, centers, &workspace))?;
         }
-        dispatch!(self.device, reduce::run(&self.pass, x, centers.as_ref(), out, &workspace))
+        dispatch!(x.device(), reduce::run(&self.pass, x, centers.as_ref(), out, &workspace))
     }
 }
 

@@ -2,11 +2,11 @@
 
 use std::str::FromStr;
 
-use ruda_core::{Axes, Axis, DType, Device, Error, Layout, Named, Result, Shape, error, nest_by_stride, resolve_axis};
+use ruda_core::{Axes, Axis, DType, Error, Layout, Named, Result, Shape, error, nest_by_stride, resolve_axis};
 use ruda_tensor::Tensor;
 
 use crate::{
-    Reduction,
+    Reduction, detour,
     job::{self, Job, Workspace},
     reduce::Fold,
     segment,
@@ -90,6 +90,11 @@ impl<'a> Scan<'a> {
     /// Queues the work on the current stream, and returns the result.
     pub fn run(&self) -> Result<Tensor> {
         let name = if self.offsets.is_some() { "segment_scan" } else { self.accumulation.name() };
+        if let Some(detour) = detour([self.x].into_iter().chain(self.offsets), self.out) {
+            return detour.always(name, |site| {
+                Scan { x: site.of(self.x), offsets: site.of_some(self.offsets), out: site.out(), ..*self }.run()
+            });
+        }
         self.check().and_then(|job| job::run(&job, self.x, self.out)).named(name)
     }
 
@@ -110,7 +115,7 @@ impl<'a> Scan<'a> {
         let (fold, computed) = Fold::of(reduction, x.dtype(), dtype);
         let (exclusive, reverse) = (self.exclusive, self.reverse);
         let problem = Problem { fold, computed, lanes, steps: at(axis), exclusive, reverse, offsets };
-        Ok(Checked { problem, shape, dtype, operand: (x.dtype(), x.device()), flattens })
+        Ok(Checked { problem, shape, dtype, flattens })
     }
 }
 
@@ -133,7 +138,6 @@ pub(crate) struct Checked {
     pub(crate) problem: Problem,
     shape: Shape,
     dtype: DType,
-    operand: (DType, Device),
     /// The operand is copied first, since no one stride runs through it.
     flattens: bool,
 }
@@ -143,9 +147,9 @@ impl Job for Checked {
         (&self.shape, self.dtype)
     }
 
-    fn workspace_bytes(&self) -> Result<usize> {
-        let copy = if self.flattens { Workspace::bytes_for(self.shape[0], self.operand.0.size()) } else { 0 };
-        Ok(copy + dispatch!(self.operand.1, scan::workspace_bytes(&self.problem))?)
+    fn workspace_bytes(&self, x: &Tensor) -> Result<usize> {
+        let copy = if self.flattens { Workspace::bytes_for(self.shape[0], x.dtype().size()) } else { 0 };
+        Ok(copy + dispatch!(x.device(), scan::workspace_bytes(&self.problem))?)
     }
 
     fn launch(&self, x: &Tensor, out: &Tensor, mut workspace: Workspace) -> Result<()> {

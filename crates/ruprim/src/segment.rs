@@ -4,7 +4,7 @@ use ruda_core::{DType, Dims, Error, Named, Result, Shape, ensure, error};
 use ruda_tensor::{Tensor, common_device};
 
 use crate::{
-    Apply, Function, Reduction,
+    Apply, Function, Reduction, detour,
     elementwise::widened,
     job::{deliver, target_for},
     lookup::as_indices,
@@ -17,6 +17,10 @@ use crate::{
 /// The offsets rise from 0 to the number of rows. `reduction` is a sum, product, mean, minimum or maximum. An empty
 /// segment gives its identity, or NaN for a mean.
 pub fn segment_reduce(x: &Tensor, offsets: &Tensor, reduction: Reduction, out: Option<&Tensor>) -> Result<Tensor> {
+    if let Some(detour) = detour([x, offsets], out) {
+        return detour
+            .always("segment_reduce", |site| segment_reduce(site.of(x), site.of(offsets), reduction, site.out()));
+    }
     let reduce = || {
         use Reduction::*;
         let known = matches!(reduction, Sum | Prod | Mean | Min | Max);

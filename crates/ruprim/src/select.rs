@@ -2,13 +2,15 @@
 
 use std::str::FromStr;
 
-use ruda_core::{DType, Dims, Error, Kind, Named, Result, Shape, broadcast_shapes, ensure, error, resolve_axis};
+use ruda_core::{
+    DType, Device, Dims, Error, Kind, Named, Result, Shape, broadcast_shapes, ensure, error, resolve_axis,
+};
 use ruda_tensor::{Tensor, common_device};
 
 use crate::{
     Key,
     arrange::{along, flat_or_along, reshaped},
-    assign, clip,
+    assign, clip, detour,
     elementwise::widened,
     floor_divide,
     job::{deliver, target_for},
@@ -55,6 +57,9 @@ pub fn take(
     mode: OutOfRange,
     out: Option<&Tensor>,
 ) -> Result<Tensor> {
+    if let Some(detour) = detour([x, indices], out) {
+        return detour.always("take", |site| take(site.of(x), site.of(indices), axis, mode, site.out()));
+    }
     let take = || {
         let (table, axis) = flat_or_along(x, axis)?;
         let shape = spliced(table.shape(), axis, indices.shape());
@@ -98,6 +103,9 @@ fn matched_shape(x: &Tensor, indices: &Tensor, axis: usize) -> Result<Shape> {
 
 /// For each slice along an axis, its elements at the matching slice of `indices`.
 pub fn take_along_axis(x: &Tensor, indices: &Tensor, axis: Option<isize>) -> Result<Tensor> {
+    if let Some(detour) = detour([x, indices], None) {
+        return detour.always("take_along_axis", |site| take_along_axis(site.of(x), site.of(indices), axis));
+    }
     let take = || {
         let (table, axis) = flat_or_along(x, axis)?;
         let out = Tensor::empty(&matched_shape(&table, indices, axis)?, x.dtype(), x.device())?;
@@ -108,6 +116,11 @@ pub fn take_along_axis(x: &Tensor, indices: &Tensor, axis: Option<isize>) -> Res
 
 /// Sets the elements of `x` that [`take_along_axis`] would read. Where an index repeats, the last value stays.
 pub fn put_along_axis(x: &Tensor, indices: &Tensor, values: &Tensor, axis: Option<isize>) -> Result<()> {
+    if let Some(detour) = detour([x, indices], Some(x)) {
+        return detour.always("put_along_axis", |site| {
+            put_along_axis(site.of(x), site.of(indices), &values.to(Device::Cpu)?, axis)
+        });
+    }
     let put = || {
         x.check_writable("arr")?;
         let (table, chosen) = flat_or_along(x, axis)?;
@@ -128,6 +141,9 @@ pub fn put_along_axis(x: &Tensor, indices: &Tensor, values: &Tensor, axis: Optio
 
 /// A copy of `x` with `values` added to the slices that [`take`] would read, as `numpy.add.at` does.
 pub fn scatter_add(x: &Tensor, indices: &Tensor, values: &Tensor, axis: isize) -> Result<Tensor> {
+    if let Some(detour) = detour([x, indices, values], None) {
+        return detour.always("scatter_add", |site| scatter_add(site.of(x), site.of(indices), site.of(values), axis));
+    }
     let add = || {
         let device = common_device([("x", Some(x)), ("indices", Some(indices)), ("values", Some(values))])?;
         let (axis, kind) = (resolve_axis(axis, x.rank())?, x.dtype().kind());
@@ -158,6 +174,9 @@ pub(crate) fn true_positions(x: &Tensor) -> Result<Tensor> {
 
 /// The indices of the elements that are not zero, as an array for each axis. This waits for the device.
 pub fn nonzero(x: &Tensor) -> Result<Vec<Tensor>> {
+    if let Some(detour) = detour([x], None) {
+        return detour.always("nonzero", |site| nonzero(site.of(x)));
+    }
     let find = || {
         ensure!(x.rank() > 0, Value, "the array must have an axis");
         let mut indices = vec![true_positions(x)?];
@@ -172,6 +191,9 @@ pub fn nonzero(x: &Tensor) -> Result<Vec<Tensor>> {
 
 /// The slices of `x` along an axis for which `condition`, which may be shorter, is true. This waits for the device.
 pub fn compress(condition: &Tensor, x: &Tensor, axis: Option<isize>, out: Option<&Tensor>) -> Result<Tensor> {
+    if let Some(detour) = detour([condition, x], out) {
+        return detour.always("compress", |site| compress(site.of(condition), site.of(x), axis, site.out()));
+    }
     let compress = || {
         common_device([("condition", Some(condition)), ("a", Some(x))])?;
         ensure!(

@@ -2,11 +2,11 @@
 
 use std::str::FromStr;
 
-use ruda_core::{DType, Device, Dims, Error, Kind, Layout, Named, Result, Shape, ensure, error, resolve_axis};
+use ruda_core::{DType, Dims, Error, Kind, Layout, Named, Result, Shape, ensure, error, resolve_axis};
 use ruda_tensor::{Tensor, common_device};
 
 use crate::{
-    OutOfRange,
+    OutOfRange, detour,
     job::{self, Job, Workspace},
     lookup::Lookup,
     take, take_along_axis,
@@ -71,6 +71,9 @@ impl<'a> Sort<'a> {
     /// Queues the work on the current stream, and returns the result.
     pub fn run(&self) -> Result<Tensor> {
         let name = if self.positions { "argsort" } else { "sort" };
+        if let Some(detour) = detour([self.x], self.out) {
+            return detour.always(name, |site| Sort { x: site.of(self.x), out: site.out(), ..*self }.run());
+        }
         self.check().and_then(|job| job::run(&job, self.x, self.out)).named(name)
     }
 
@@ -86,7 +89,7 @@ impl<'a> Sort<'a> {
         };
         let gathers = positions && !self.positions;
         let (copies_in, copies_out) = (!has_rows(x.layout()), gathers || !has_rows(&Layout::contiguous(&shape)?));
-        Ok(Checked { problem, shape, axis, device: x.device(), copies_in, copies_out, gathers })
+        Ok(Checked { problem, shape, axis, copies_in, copies_out, gathers })
     }
 }
 
@@ -95,7 +98,6 @@ pub(crate) struct Checked {
     pub(crate) problem: Problem,
     shape: Shape,
     axis: Option<usize>,
-    device: Device,
     /// Whether the operand, and the backend's result, pass through the workspace as contiguous rows.
     copies_in: bool,
     copies_out: bool,
@@ -114,12 +116,12 @@ impl Job for Checked {
         (&self.shape, if self.gathers { self.problem.dtype } else { self.problem.result_dtype() })
     }
 
-    fn workspace_bytes(&self) -> Result<usize> {
+    fn workspace_bytes(&self, x: &Tensor) -> Result<usize> {
         let problem = &self.problem;
         let copy = |needed, dtype: DType| {
             if needed { Workspace::bytes_for(problem.rows * problem.len, dtype.size()) } else { 0 }
         };
-        let own = dispatch!(self.device, sort::workspace_bytes(problem))?;
+        let own = dispatch!(x.device(), sort::workspace_bytes(problem))?;
         Ok(copy(self.copies_in, problem.dtype) + copy(self.copies_out, problem.result_dtype()) + own)
     }
 
@@ -134,7 +136,7 @@ impl Job for Checked {
         }
         let sorted =
             if self.copies_out { workspace.take(out.shape(), self.problem.result_dtype())? } else { out.clone() };
-        dispatch!(self.device, sort::sort(&self.problem, &rows, &sorted, &workspace))?;
+        dispatch!(x.device(), sort::sort(&self.problem, &rows, &sorted, &workspace))?;
         if !self.gathers {
             return out.assign(&sorted);
         }
@@ -147,6 +149,9 @@ impl Job for Checked {
 ///
 /// Of equal elements the first wins. NaN counts as larger than any number, as in torch.
 pub fn topk(x: &Tensor, k: usize, axis: isize, largest: bool) -> Result<(Tensor, Tensor)> {
+    if let Some(detour) = detour([x], None) {
+        return detour.always("topk", |site| topk(site.of(x), k, axis, largest));
+    }
     let select = || {
         let along = resolve_axis(axis, x.rank())?;
         let (len, last) = (x.shape()[along], x.rank() - 1);
@@ -191,6 +196,10 @@ impl FromStr for Side {
 
 /// Where each of `values` would go in `sorted`, which has one axis and is in ascending order, or is put so by `sorter`.
 pub fn searchsorted(sorted: &Tensor, values: &Tensor, side: Side, sorter: Option<&Tensor>) -> Result<Tensor> {
+    if let Some(detour) = detour([sorted, values].into_iter().chain(sorter), None) {
+        return detour
+            .always("searchsorted", |site| searchsorted(site.of(sorted), site.of(values), side, site.of_some(sorter)));
+    }
     let search = || {
         let device = common_device([("a", Some(sorted)), ("v", Some(values)), ("sorter", sorter)])?;
         ensure!(sorted.rank() == 1, Value, "a must have one axis, and its shape is {}", Dims(sorted.shape()));

@@ -1,12 +1,12 @@
 //! NumPy's advanced indexing: `x[key]` and `x[key] = values`, where the key holds arrays.
 
 use ruda_core::{DType, Dims, Index, Kind, Layout, Result, Shape, Strides, broadcast_shapes, ensure, error};
-use ruda_tensor::{Tensor, common_device};
+use ruda_tensor::{Detour, Site, Tensor, common_device};
 
 use crate::{
     Apply, Function, add,
     arrange::{along, reshaped},
-    bitwise_invert,
+    bitwise_invert, detour,
     lookup::{Lookup, as_indices},
     multiply, nonzero, remainder,
     select::true_positions,
@@ -24,6 +24,9 @@ pub enum Key<'a> {
 
 /// `x[keys]`: a view if no key is an array, and a copy otherwise. A mask waits for the device.
 pub fn index(x: &Tensor, keys: &[Key]) -> Result<Tensor> {
+    if let Some(detour) = detour_for(x, keys, None) {
+        return detour.always("index", |site| index(site.of(x), &placed(keys, site)));
+    }
     let (view, arrays) = split(x, keys)?;
     if arrays.is_empty() {
         return Ok(view);
@@ -35,6 +38,9 @@ pub fn index(x: &Tensor, keys: &[Key]) -> Result<Tensor> {
 
 /// `x[keys] = values`, which are broadcast, cast and moved as needed. Where an index repeats, the last value stays.
 pub fn assign(x: &Tensor, keys: &[Key], values: &Tensor) -> Result<()> {
+    if let Some(detour) = detour_for(x, keys, Some(x)) {
+        return detour.if_declined("assign", |site| assign(site.of(x), &placed(keys, site), values));
+    }
     let (view, arrays) = split(x, keys)?;
     let without_spare_axes = |rank: usize| {
         let spare = values.shape().iter().take(values.rank().saturating_sub(rank)).take_while(|&&len| len == 1).count();
@@ -57,6 +63,16 @@ pub fn assign(x: &Tensor, keys: &[Key], values: &Tensor) -> Result<()> {
     choice.lookup.indices = apart(choice.lookup.indices)?;
     let values = apart(without_spare_axes(choice.shape.len())?.to(x.device())?.astype(x.dtype())?)?;
     choice.lookup.scatter(&reshaped(&values.broadcast_to(&choice.shape)?, &choice.flat_shape)?, choice.axis)
+}
+
+/// Basic keys alone make a view, on any device.
+fn detour_for<'a>(x: &'a Tensor, keys: &[Key<'a>], out: Option<&'a Tensor>) -> Option<Detour<'a>> {
+    let arrays = keys.iter().filter_map(|key| if let Key::Array(array) = *key { Some(array) } else { None });
+    arrays.clone().next().and_then(|_| detour([x].into_iter().chain(arrays), out))
+}
+
+fn placed<'a>(keys: &[Key<'a>], site: &'a Site) -> Vec<Key<'a>> {
+    keys.iter().map(|&key| if let Key::Array(array) = key { Key::Array(site.of(array)) } else { key }).collect()
 }
 
 /// An index array, and the axis of the view that it chooses along.

@@ -50,6 +50,38 @@ pub fn support(operation: &str, dtype: DType, backend: Backend) -> Support {
         Backend::Cpu if takes_dtype => Support::Native,
         #[cfg(feature = "cuda")]
         Backend::Cuda if takes_dtype => Support::Native,
+        #[cfg(feature = "ascend")]
+        Backend::Ascend if takes_dtype && is_native_on_ascend(operation, dtype) => Support::Native,
+        #[cfg(feature = "ascend")]
+        Backend::Ascend if takes_dtype => Support::ThroughHost,
         _ => Support::Unsupported,
+    }
+}
+
+#[cfg(feature = "ascend")]
+fn is_native_on_ascend(operation: &str, dtype: DType) -> bool {
+    use crate::{
+        ascend,
+        elementwise::{Inputs, Kernel, is_integer},
+        reduce::Fold,
+    };
+
+    if let Some(&function) = Function::ALL.iter().find(|function| function.name() == operation) {
+        let rule = function.entry().2;
+        return rule.lift(dtype).is_some_and(|input| {
+            let (kernel, order) = Kernel::of(function, input, None);
+            order == Inputs::Zero || ascend::elementwise::is_native(kernel, &[dtype], rule.result(input))
+        });
+    }
+    if let Ok((reduction, Ok(result))) =
+        operation.parse().map(|reduction: Reduction| (reduction, reduction.dtype(dtype, None)))
+    {
+        let (fold, computed) = Fold::of(reduction, dtype, result);
+        return ascend::reduce::is_native(fold, dtype, computed, result);
+    }
+    match operation {
+        "round" => is_integer(dtype) || is_native_on_ascend("rint", dtype),
+        // These are copies that run forward.
+        _ => ["concatenate", "stack", "pad", "roll", "tile", "repeat"].contains(&operation),
     }
 }

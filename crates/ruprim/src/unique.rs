@@ -1,12 +1,12 @@
 //! The distinct elements of an array.
 
-use ruda_core::{DType, Kind, Named, Result, resolve_axis};
-use ruda_tensor::Tensor;
+use ruda_core::{DType, Device, Kind, Named, Result, resolve_axis};
+use ruda_tensor::{Results, Tensor};
 
 use crate::{
     Accumulation, Apply, Function, Key, OutOfRange, Reduce, Reduction, Scan, Sort,
     arrange::{fill, reshaped},
-    assign, isnan, logical_not, not_equal,
+    assign, detour, isnan, logical_not, not_equal,
     select::{pick, true_positions},
     subtract, take,
 };
@@ -16,6 +16,8 @@ use crate::{
 pub struct Unique {
     x: Tensor,
     axis: Option<isize>,
+    /// Where the results go. The rest may be on the host.
+    device: Device,
     /// The items in order, each as a row if they are slices.
     sorted: Tensor,
     /// Where each of those came from, if that has been needed.
@@ -29,6 +31,9 @@ impl Unique {
     /// Of the slices along an axis, or with no axis of the elements. With `equal_nan`, elements that are NaN count as
     /// one.
     pub fn new(x: &Tensor, axis: Option<isize>, equal_nan: bool) -> Result<Self> {
+        if let Some(detour) = detour([x], None) {
+            return detour.always("unique", |site| Self::new(site.of(x), axis, equal_nan));
+        }
         Self::find(x, axis, equal_nan).named("unique")
     }
 
@@ -55,20 +60,21 @@ impl Unique {
                     .run()?;
             }
         }
-        Ok(Self { x: x.clone(), axis, sorted, order, firsts: true_positions(&is_first)?, is_first })
+        Ok(Self { x: x.clone(), axis, device: x.device(), sorted, order, firsts: true_positions(&is_first)?, is_first })
     }
 
     /// The distinct items.
     pub fn values(&mut self) -> Result<Tensor> {
         match self.sorted.rank() {
             1 => pick(&self.sorted, &self.firsts, 0),
-            _ => take(&self.x.clone(), &self.indices()?, self.axis, OutOfRange::Raise, None),
-        }
+            _ => take(&self.x.clone(), &pick(&self.order()?, &self.firsts, 0)?, self.axis, OutOfRange::Raise, None),
+        }?
+        .to(self.device)
     }
 
     /// Where each first occurs.
     pub fn indices(&mut self) -> Result<Tensor> {
-        pick(&self.order()?, &self.firsts, 0)
+        pick(&self.order()?, &self.firsts, 0)?.to(self.device)
     }
 
     /// For each item of the array, its place among the distinct ones. With no axis, this has the array's shape.
@@ -76,7 +82,8 @@ impl Unique {
         let places = subtract(&Scan::new(Accumulation::Sum, &self.is_first).run()?, 1)?;
         let shape = if self.axis.is_some() { places.shape() } else { self.x.shape() };
         let inverse = Tensor::empty(shape, DType::I64, self.x.device())?;
-        assign(&reshaped(&inverse, places.shape())?, &[Key::Array(&self.order()?)], &places).map(|()| inverse)
+        assign(&reshaped(&inverse, places.shape())?, &[Key::Array(&self.order()?)], &places)?;
+        inverse.to(self.device)
     }
 
     /// How often each occurs.
@@ -88,12 +95,18 @@ impl Unique {
                 .out(&counts.narrow(0, 0..len - 1))
                 .run()?;
         }
-        Ok(counts)
+        counts.to(self.device)
     }
 
     fn order(&mut self) -> Result<Tensor> {
         let order = self.order.take().map_or_else(|| Sort::indices(&self.x).axis(None).run(), Ok)?;
         Ok(self.order.insert(order).clone())
+    }
+}
+
+impl Results for Unique {
+    fn returned(self, device: Device, _: Option<&Tensor>) -> Result<Self> {
+        Ok(Self { device, ..self })
     }
 }
 

@@ -7,15 +7,32 @@ from pathlib import Path
 import ruda
 from ruda import _progress
 from ruda._bench import report
-from ruda._bench.race import Contest, Result, Workload, optional_module, race
+from ruda._bench.race import Contest, Result, Workload, can_use, optional_module, race
 
-__all__ = ["LIBRARIES", "Contest", "Result", "Workload", "optional_module", "race", "run", "workloads"]
+__all__ = [
+    "LIBRARIES",
+    "Contest",
+    "Result",
+    "Workload",
+    "can_use",
+    "optional_module",
+    "race",
+    "run",
+    "timed_devices",
+    "workloads",
+]
 
 LIBRARIES = ["rublas", "ruprim"]
 
 
+def timed_devices() -> list[ruda.Device]:
+    return [device for device in ruda.devices() if not device.is_model]
+
+
 def workloads(libraries: Sequence[str], devices: Sequence[ruda.Device]) -> Iterator[Workload]:
     for device in devices:
+        if device.is_model:
+            raise ValueError(f"{device} is a model, so no time on it means anything")
         for library in libraries:
             yield from importlib.import_module(f"{library}._workloads").workloads(device)
 

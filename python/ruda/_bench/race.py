@@ -15,7 +15,7 @@ OURS = "ruda"
 ROUNDS = 7
 TURN_SECONDS = 0.08
 # Long enough for the last contestant's threads to stop spinning, and for a GPU's clock to recover.
-PAUSE_SECONDS = {"cpu": 0.2, "cuda": 0.05}
+PAUSE_SECONDS = {"cpu": 0.2, "cuda": 0.05, "ascend": 0.05}
 
 
 @dataclass(frozen=True)
@@ -62,6 +62,10 @@ def optional_module(name: str) -> Any:
         return importlib.import_module(name)
     except ImportError:
         return None
+
+
+def can_use(torch: Any, device: ruda.Device) -> bool:
+    return bool(torch) and (device.type == "cpu" or (device.type == "cuda" and torch.cuda.is_available()))
 
 
 def race(workload: Workload, contest: Contest) -> Result:

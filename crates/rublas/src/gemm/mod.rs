@@ -5,12 +5,14 @@ mod problem;
 
 use std::fmt;
 
-#[cfg(feature = "cuda")]
+#[cfg(any(feature = "cuda", feature = "ascend"))]
 pub(crate) use check::sum_dtype;
 pub(crate) use problem::{Matrix, Problem};
 use ruda_core::{Backend, DType, Device, Named, Result, Scalar, Support};
-use ruda_tensor::Tensor;
+use ruda_tensor::{Detour, Tensor};
 
+#[cfg(feature = "ascend")]
+use crate::ascend;
 #[cfg(feature = "cuda")]
 use crate::cuda;
 use crate::{Activation, Precision, Transpose, cpu};
@@ -123,7 +125,21 @@ impl<'a> Gemm<'a> {
     /// Queues the work on the current stream, and returns the result.
     #[inline]
     pub fn run(&self) -> Result<Tensor> {
-        self.check_and_run().named(self.call.name())
+        self.run_by(Self::check_and_run).named(self.call.name())
+    }
+
+    /// Runs the call in the given way, unless the device declines and it goes through the host.
+    #[inline]
+    pub(crate) fn run_by(&self, way: impl Fn(&Self) -> Result<Tensor>) -> Result<Tensor> {
+        let Some(detour) = Detour::open("rublas", [self.a, self.b].into_iter().chain(self.c), self.out) else {
+            return way(self);
+        };
+        detour.if_declined(self.call.name(), |site| match site.of(self.a) {
+            a if a.device() == Device::Cpu => {
+                Gemm { a, b: site.of(self.b), c: site.of_some(self.c), out: site.out(), ..*self }.run()
+            }
+            _ => way(self),
+        })
     }
 
     fn check_and_run(&self) -> Result<Tensor> {
@@ -154,7 +170,7 @@ impl<'a> Gemm<'a> {
     }
 
     /// `problem` was made from this call and `out`, `config` suits it, and the workspace is as it asks.
-    #[cfg_attr(not(feature = "cuda"), expect(unused_variables))]
+    #[cfg_attr(not(any(feature = "cuda", feature = "ascend")), expect(unused_variables))]
     pub(crate) fn launch(
         &self,
         problem: &Problem,
@@ -173,7 +189,20 @@ impl<'a> Gemm<'a> {
                 // SAFETY: likewise, and their use on this stream is announced.
                 unsafe { cuda::gemm::launch(problem, config, scratch, stream.cuda()?) }
             }
+            #[cfg(feature = "ascend")]
+            Config::Cube => ascend::gemm::run(problem, [self.a, self.b], self.c, out, workspace),
         }
+    }
+
+    /// What a plan asks for. On Ascend, a call without a workspace finds its own.
+    pub(crate) fn planned_workspace(&self, problem: &Problem, config: Config) -> Result<usize> {
+        #[cfg(feature = "ascend")]
+        if config == Config::Cube && problem.out.rows * problem.out.columns * problem.batch_count() > 0 {
+            let mut program = ruda_tensor::ascend::Program::new(self.a.device());
+            let planned = ascend::gemm::plan(&mut program, problem, [self.a, self.b], self.c);
+            return Ok(ruda_tensor::unless_declined(planned.and_then(|_| program.workspace_bytes()))?.unwrap_or(0));
+        }
+        Ok(config.workspace_bytes(problem))
     }
 }
 
@@ -197,6 +226,9 @@ pub(crate) enum Config {
     Cpu(cpu::gemm::Config),
     #[cfg(feature = "cuda")]
     Cuda(cuda::gemm::Config),
+    /// TE chooses the tiles on Ascend.
+    #[cfg(feature = "ascend")]
+    Cube,
 }
 
 impl Config {
@@ -208,6 +240,8 @@ impl Config {
             Device::Cuda(index) => {
                 Ok(Self::Cuda(cuda::gemm::Config::best(problem, &ruda_cuda::Gpu::get(index)?.limits)))
             }
+            #[cfg(feature = "ascend")]
+            Device::Ascend(_) => Ok(Self::Cube),
             other => Err(other.not_built()),
         }
     }
@@ -220,6 +254,8 @@ impl Config {
             Device::Cuda(index) => {
                 Ok(cuda::gemm::Config::all(problem, &ruda_cuda::Gpu::get(index)?.limits).map(Self::Cuda).collect())
             }
+            #[cfg(feature = "ascend")]
+            Device::Ascend(_) => Ok(vec![Self::Cube]),
             other => Err(other.not_built()),
         }
     }
@@ -229,6 +265,8 @@ impl Config {
             (Self::Cpu(config), Device::Cpu) => Ok(config.suits(problem, ruda_cpu::Isa::current()?)),
             #[cfg(feature = "cuda")]
             (Self::Cuda(config), Device::Cuda(index)) => Ok(config.suits(problem, &ruda_cuda::Gpu::get(index)?.limits)),
+            #[cfg(feature = "ascend")]
+            (Self::Cube, Device::Ascend(_)) => Ok(true),
             _ => Ok(false),
         }
     }
@@ -239,6 +277,8 @@ impl Config {
             Self::Cpu(config) => config.workspace_bytes(problem),
             #[cfg(feature = "cuda")]
             Self::Cuda(config) => config.workspace_bytes(problem),
+            #[cfg(feature = "ascend")]
+            Self::Cube => 0,
         }
     }
 }
@@ -249,16 +289,23 @@ impl fmt::Display for Config {
             Self::Cpu(config) => config.fmt(f),
             #[cfg(feature = "cuda")]
             Self::Cuda(config) => config.fmt(f),
+            #[cfg(feature = "ascend")]
+            Self::Cube => f.write_str("cube"),
         }
     }
 }
 
-/// Each backend has a kernel that casts its operands as it reads them, and so takes every dtype.
-pub(crate) fn support(_: DType, backend: Backend) -> Support {
+/// The CPU and CUDA have a kernel that casts its operands as it reads them, and so takes every dtype.
+#[cfg_attr(not(feature = "ascend"), expect(unused_variables))]
+pub(crate) fn support(dtype: DType, backend: Backend) -> Support {
     match backend {
         Backend::Cpu => Support::Native,
         #[cfg(feature = "cuda")]
         Backend::Cuda => Support::Native,
+        #[cfg(feature = "ascend")]
+        Backend::Ascend if ascend::gemm::is_native([dtype; 2], None, sum_dtype(dtype, dtype), dtype) => Support::Native,
+        #[cfg(feature = "ascend")]
+        Backend::Ascend => Support::ThroughHost,
         _ => Support::Unsupported,
     }
 }

@@ -76,7 +76,7 @@ pub(crate) struct Problem {
     pub(crate) alpha: Scalar,
     pub(crate) beta: Scalar,
     pub(crate) activation: Option<Activation>,
-    #[cfg_attr(not(feature = "cuda"), expect(dead_code))]
+    #[cfg_attr(not(any(feature = "cuda", feature = "ascend")), expect(dead_code))]
     pub(crate) tf32: bool,
 }
 

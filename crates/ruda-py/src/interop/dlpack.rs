@@ -26,6 +26,8 @@ const COPIED: u64 = 2;
 const CPU: i32 = 1;
 const CUDA: i32 = 2;
 const CUDA_PINNED: i32 = 3;
+/// DLPack has no type for Ascend, and nothing says how to order its streams.
+const EXTENSION: i32 = 12;
 const CUDA_MANAGED: i32 = 13;
 
 const KINDS: [(u8, Kind); 5] =
@@ -108,7 +110,12 @@ impl Managed for Legacy {
 }
 
 pub(crate) fn device_code(device: Device) -> (i32, i32) {
-    (if device == Device::Cpu { CPU } else { CUDA }, device.index().into())
+    let kind = match device {
+        Device::Cpu => CPU,
+        Device::Cuda(_) => CUDA,
+        _ => EXTENSION,
+    };
+    (kind, device.index().into())
 }
 
 fn device_of((kind, index): (i32, i32)) -> ruda::Result<Device> {
@@ -295,6 +302,7 @@ pub(crate) fn export<'py>(
 ) -> Outcome<Bound<'py, PyAny>> {
     let refuse = |reason: String| Err(PyBufferError::new_err(reason).into());
     let device = match dl_device.map_or(Ok(tensor.device()), device_of) {
+        Ok(Device::Ascend(_)) => return refuse(format!("DLPack cannot describe {tensor:?}; move it to the CPU")),
         Ok(device) if device == tensor.device() || copy != Some(false) => device,
         Ok(device) => return refuse(format!("{tensor:?} cannot go to {device} without a copy")),
         Err(error) => return refuse(error.to_string()),

@@ -1,10 +1,10 @@
 //! The elementwise functions that take more than operands.
 
 use ruda_core::{DType, Kind, Named, Result, Scalar, ensure};
-use ruda_tensor::{Operand, Tensor, check_output, common_device};
+use ruda_tensor::{Operand, Site, Tensor, check_output, common_device};
 
 use super::{Apply, Function, functions::*, is_integer, widened};
-use crate::job::deliver;
+use crate::{detour, job::deliver};
 
 /// `x1` where the condition is true, and `x2` elsewhere.
 pub fn r#where<'a>(
@@ -17,6 +17,12 @@ pub fn r#where<'a>(
 
 /// `x`, held between the bounds that are given. NaN in any of the three gives NaN.
 pub fn clip(x: Operand, min: Option<Operand>, max: Option<Operand>, out: Option<&Tensor>) -> Result<Tensor> {
+    if let Some(detour) = detour([Some(x), min, max].into_iter().filter_map(|operand| operand?.tensor()), out) {
+        return detour.if_declined("clip", |site| {
+            let [min, max] = [min, max].map(|bound| bound.map(|bound| site.of_operand(bound)));
+            clip(site.of_operand(x), min, max, site.out())
+        });
+    }
     // An integer beyond the dtype's range, on its own side, bounds nothing.
     let is_idle = |bound: &Operand, below: bool| {
         let unfit = |number: Scalar| number.check_fits(x.dtype()).is_err() && (number.to::<f64>() < 0.0) == below;
@@ -32,6 +38,11 @@ pub fn clip(x: Operand, min: Option<Operand>, max: Option<Operand>, out: Option<
 
 /// `x` to so many decimal places, with ties to even, in its own dtype. Negative places round to tens and beyond.
 pub fn round(x: &Tensor, decimals: i32, out: Option<&Tensor>) -> Result<Tensor> {
+    if let Some(detour) = detour([x], out) {
+        let round = |site: &Site| round(site.of(x), decimals, site.out());
+        let is_one_step = decimals == 0 || (decimals > 0 && is_integer(x.dtype()));
+        return if is_one_step { detour.if_declined("round", round) } else { detour.always("round", round) };
+    }
     let round = || {
         match decimals {
             0.. if is_integer(x.dtype()) => return Apply::new(Function::Positive, &[x.into()]).out(out).run(),

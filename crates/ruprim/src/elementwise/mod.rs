@@ -11,9 +11,11 @@ use ruda_core::{DType, Device, Kind, Named, Result, Shape, broadcast_shapes, ens
 use ruda_tensor::{MAX_INPUTS, Operand, Tensor, Traversal, check_output, common_device};
 pub use table::Function;
 pub(crate) use table::functions;
+#[cfg(feature = "ascend")]
+pub(crate) use typing::Inputs;
 pub(crate) use typing::{Kernel, Rule, is_integer, real_part, widened};
 
-use crate::lookup::check_range;
+use crate::{detour, lookup::check_range};
 
 /// A call of an elementwise function, with every option.
 ///
@@ -63,6 +65,15 @@ impl<'a> Apply<'a> {
     /// Queues the work on the current stream, and returns the result.
     #[inline]
     pub fn run(&self) -> Result<Tensor> {
+        // A mask leaves some of `out` as it was.
+        let inputs =
+            self.operands.iter().filter_map(|operand| operand.tensor()).chain(self.mask).chain(self.mask.and(self.out));
+        if let Some(detour) = detour(inputs, self.out) {
+            return detour.if_declined(self.function.name(), |site| {
+                let operands: Vec<_> = self.operands.iter().map(|&operand| site.of_operand(operand)).collect();
+                Apply { operands: &operands, out: site.out(), mask: site.of_some(self.mask), ..*self }.run()
+            });
+        }
         self.check_and_run().named(self.function.name())
     }
 
@@ -102,7 +113,7 @@ impl<'a> Apply<'a> {
         if !shape.contains(&0) {
             let (kernel, order) = Kernel::of(self.function, input, operands[1].scalar());
             let count = order.arrange(&mut operands[..count], 0.into());
-            dispatch!(device, elementwise::run(&Traversal::new(&target, &operands[..count]), kernel))?;
+            launch(&Traversal::new(&target, &operands[..count]), kernel)?;
         }
         crate::job::deliver(target, self.out)
     }
@@ -157,6 +168,15 @@ impl<'a> Apply<'a> {
         Apply::new(Function::Where, &[(&negative).into(), if_negative.into(), (&as_unsigned).into()])
             .out(self.out)
             .run()
+    }
+}
+
+#[inline]
+pub(crate) fn launch(traversal: &Traversal, kernel: Kernel) -> Result<()> {
+    match traversal.target.device() {
+        #[cfg(feature = "ascend")]
+        Device::Ascend(_) => crate::ascend::elementwise::run(traversal, kernel),
+        device => dispatch!(device, elementwise::run(traversal, kernel)),
     }
 }
 

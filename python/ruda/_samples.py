@@ -1,0 +1,120 @@
+"""A typical call of every operation, for `ruda selftest` and for `ruda precompile` on Ascend."""
+
+import inspect
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+import rublas
+import ruda
+import ruprim
+
+Call = Callable[..., Any]
+
+OF_POSITIVES = ("acosh", "log", "log10", "log1p", "log2", "pow", "rsqrt", "sqrt")
+
+
+def _rows(x: ruda.Tensor) -> list[int]:
+    return [0, len(x) // 3, len(x)]
+
+
+def _places(x: ruda.Tensor) -> Any:
+    return np.zeros(x.shape, np.int64).tolist()
+
+
+def _put(x: ruda.Tensor, y: ruda.Tensor) -> ruda.Tensor:
+    ruprim.put_along_axis(x, _places(x), y, 0)
+    return x
+
+
+# The operations whose operands are more than a list of like arrays.
+CALLS: dict[str, Call] = {
+    "rublas.matmul": lambda x, y: rublas.matmul(x, y.T),
+    "rublas.gemm": lambda x, y: rublas.gemm(x, y, x @ y.T, alpha=2, beta=3, trans_b="T"),
+    "rublas.linear": lambda x, y: rublas.linear(x, y),
+    "ruprim.bincount": lambda x: ruprim.bincount(x.reshape(-1)),
+    "ruprim.clip": lambda x, y, z: ruprim.clip(x, y, z),
+    "ruprim.compress": lambda x: ruprim.compress([True], x, 0),
+    "ruprim.concatenate": lambda x, y: ruprim.concatenate([x, y], -1),
+    "ruprim.pad": lambda x: ruprim.pad(x, 1, constant_values=1),
+    "ruprim.put_along_axis": _put,
+    "ruprim.repeat": lambda x: ruprim.repeat(x, 2, -1),
+    "ruprim.roll": lambda x: ruprim.roll(x, 1, -1),
+    "ruprim.scatter_add": lambda x, y: ruprim.scatter_add(x, [0] * len(y), y),
+    "ruprim.searchsorted": lambda x: ruprim.searchsorted(x.reshape(-1)[:1], x),
+    "ruprim.segment_reduce": lambda x: ruprim.segment_reduce(x, _rows(x)),
+    "ruprim.segment_scan": lambda x: ruprim.segment_scan(x, _rows(x)),
+    "ruprim.stack": lambda x, y: ruprim.stack([x, y]),
+    "ruprim.take": lambda x: ruprim.take(x, [0, -1]),
+    "ruprim.take_along_axis": lambda x: ruprim.take_along_axis(x, _places(x), 0),
+    "ruprim.tile": lambda x: ruprim.tile(x, 2),
+    "ruprim.topk": lambda x: ruprim.topk(x, 1),
+    "ruprim.where": lambda x, y, z: ruprim.where(x, y, z),
+}
+
+# What no call above reaches on a dense array: other layouts, axes and options.
+VARIANTS: dict[str, Call] = {
+    "a transposed copy": lambda x: x.T.copy(),
+    "a strided copy": lambda x: x[..., 1::2].copy(),
+    "a strided assignment": lambda x, y: x.__setitem__(np.s_[..., 1:], y[..., :-1]) or x,
+    "a broadcast": lambda x, y: x * y[:1],
+    "a cast to float16": lambda x: x.astype("float16"),
+    "a cast to float32": lambda x: x.astype("float32"),
+    "a sum with a number": lambda x: x + 2,
+    "a product with a number": lambda x: x * 2,
+    **{
+        f"{name} along axis {axis}": partial(lambda x, name, axis: getattr(ruprim, name)(x, axis), name=name, axis=axis)
+        for name in ("sum", "mean", "var", "min", "max")
+        for axis in (0, -1)
+    },
+    "matmul of untransposed operands": lambda x, y: rublas.matmul(x, y.T.copy()),
+    "matmul of a transposed a": lambda x, y: rublas.matmul(x.T, y),
+    **{
+        f"linear with {name}": partial(lambda x, y, name: rublas.linear(x, y, 1, activation=name), name=name)
+        for name in ("relu", "gelu", "silu")
+    },
+}
+
+
+@dataclass(frozen=True)
+class Sample:
+    name: str
+    dtype: str
+    call: Call
+
+    def operands(self, shape: Sequence[int]) -> list[ruda.Tensor]:
+        """On the CPU. No function overflows on them, or divides by zero."""
+        parameters = inspect.signature(self.call).parameters.values()
+        count = sum(one.default is one.empty and one.kind != one.KEYWORD_ONLY for one in parameters)
+        generator, is_whole = np.random.default_rng(0), "int" in self.dtype or self.dtype == "bool"
+        values: Any = generator.uniform(1, 4, (count, math.prod(shape)))
+        if self.dtype == "bool":
+            values = values > 2.5
+        elif not is_whole and self.name.endswith("prod"):
+            values = 2.0 ** np.resize([1, -1], values.shape)
+        elif not is_whole and self.name.rpartition(".")[2] not in OF_POSITIVES:
+            values = (values - 0.9) * generator.choice([-1, 1], values.shape)
+        return [ruda.asarray(row.reshape(shape)).astype(self.dtype) for row in values]
+
+    def run(self, operands: Sequence[ruda.Tensor], device: ruda.Device | str) -> list[ruda.Tensor]:
+        result = self.call(*(operand.copy().to(device) for operand in operands))
+        return list(result) if isinstance(result, tuple) else [result]
+
+
+def of_operation(name: str, dtype: str) -> Sample:
+    return Sample(name, dtype, CALLS.get(name) or getattr(ruprim, name.removeprefix("ruprim.")))
+
+
+def native_samples(backend: str, dtypes: Sequence[str], rank: int) -> Iterator[Sample]:
+    """For operands of this rank. Products need matrices."""
+    for dtype in dtypes:
+        names = [name for name, by_dtype in ruda.support().items() if by_dtype[dtype][backend] == "native"]
+        samples = [of_operation(name, dtype) for name in names]
+        if dtype in ("float16", "float32"):
+            samples += [Sample(name, dtype, call) for name, call in VARIANTS.items()]
+        is_product = ("rublas", "matmul", "linear")
+        yield from (sample for sample in samples if rank == 2 or not sample.name.startswith(is_product))
