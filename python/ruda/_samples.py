@@ -95,7 +95,7 @@ class Sample:
         if self.dtype == "bool":
             values = values > 2.5
         elif not is_whole and self.name.endswith("prod"):
-            values = 2.0 ** np.resize([1, -1], values.shape)
+            values = np.where(values > 3.99, 2, generator.choice([-1.0, 1.0], values.shape))
         elif not is_whole and self.name.rpartition(".")[2] not in OF_POSITIVES:
             values = (values - 0.9) * generator.choice([-1, 1], values.shape)
         return [ruda.asarray(row.reshape(shape)).astype(self.dtype) for row in values]
