@@ -3,7 +3,7 @@
 from typing import Literal
 
 from ruda import _native
-from ruda._types import Array, DTypeLike, Precision
+from ruda._types import Array, DTypeLike, Precision, Transpose
 
 
 def matmul(
@@ -32,8 +32,8 @@ def gemm(
     *,
     alpha: complex = 1,
     beta: complex | None = None,
-    trans_a: Literal["N", "T", "C"] = "N",
-    trans_b: Literal["N", "T", "C"] = "N",
+    trans_a: Transpose = "N",
+    trans_b: Transpose = "N",
     out: Array | None = None,
     out_dtype: DTypeLike | None = None,
     precision: Precision | None = None,
@@ -68,3 +68,15 @@ def linear(
         activation: Applied before the result is rounded. "gelu" is the exact form, not the tanh one.
     """
     return _native.linear(x, weight, bias, activation, out, out_dtype, precision)
+
+
+def grouped_matmul(a: Array, weights: Array, offsets: Array, *, out: Array | None = None) -> Array:
+    """Rows `offsets[e]` to `offsets[e + 1]` of `a` times `weights[e]`, for each group `e`.
+
+    Args:
+        a: [M, K].
+        weights: [E, K, N], with any strides.
+        offsets: [E + 1] integers that rise from 0 to M. A group may be empty. On CUDA nothing waits for them, so a
+            bad one is raised by the next synchronisation.
+    """
+    return _native.grouped_matmul(a, weights, offsets, out)

@@ -1,5 +1,5 @@
 """The kernel layer: plans that launch into your buffers and allocate nothing."""
 
-from ruda._native import Matmul, MatmulConfig
+from ruda._native import GroupedMatmul, Int4Matmul, Matmul, MatmulConfig
 
-__all__ = ["Matmul", "MatmulConfig"]
+__all__ = ["GroupedMatmul", "Int4Matmul", "Matmul", "MatmulConfig"]

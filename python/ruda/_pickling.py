@@ -1,26 +1,62 @@
-"""The stored form of a tensor. Pickles name this module and `restore_tensor`, so neither can be renamed."""
+"""The stored forms. Pickles name this module and the functions that restore them, so none can be renamed."""
 
 import pickle
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from ruda import _native
 
-# Format 1: the dtype's name, the shape, the device's name, and the elements, row-major and little-endian.
-FORMAT = 1
+Stored = TypeVar("Stored", _native.Tensor, _native.Int4Weight)
+
+# A tensor, format 1: the dtype's name, the shape, the device's name, and the elements, row-major and little-endian.
+TENSOR_FORMAT = 1
+# An `Int4Weight`, format 1: the shape, the group size, the device's name, the codes, the zero points, the scales, and
+# each column's group or None. The three arrays are tensors with a row for each of the weight's. A byte of codes has two
+# neighbouring columns, the first in its low half.
+INT4_FORMAT = 1
 
 
 def reduce_tensor(tensor: _native.Tensor, data: bytes) -> tuple[Callable[..., _native.Tensor], tuple[object, ...]]:
-    return restore_tensor, (FORMAT, tensor.dtype.name, tensor.shape, str(tensor.device), data)
+    return restore_tensor, (TENSOR_FORMAT, tensor.dtype.name, tensor.shape, str(tensor.device), data)
 
 
 def restore_tensor(version: int, *fields: Any) -> _native.Tensor:
-    if version != FORMAT:
-        raise pickle.UnpicklingError(f"this tensor is stored in format {version}, which needs a later Ruda")
+    _check_format("tensor", version, TENSOR_FORMAT)
     dtype, shape, device, data = fields
-    tensor = _native.tensor_from_bytes(data, shape, dtype)
+    return _placed("tensor", _native.tensor_from_bytes(data, shape, dtype), device)
+
+
+def reduce_int4(weight: _native.Int4Weight) -> tuple[Callable[..., _native.Int4Weight], tuple[object, ...]]:
+    codes, zeros, scales, groups = weight._parts()
+    paired = codes[:, ::2].copy()
+    paired[:, : weight.shape[1] // 2] |= codes[:, 1::2] << 4
+    return restore_int4, (
+        INT4_FORMAT,
+        weight.shape,
+        weight.group_size,
+        str(weight.device),
+        paired,
+        zeros,
+        scales,
+        groups,
+    )
+
+
+def restore_int4(version: int, *fields: Any) -> _native.Int4Weight:
+    _check_format("weight", version, INT4_FORMAT)
+    (rows, columns), group_size, device, paired, zeros, scales, groups = fields
+    codes = _native.stack([paired & 15, paired >> 4], -1, None, None).reshape(rows, -1)[:, :columns]
+    return _placed("weight", _native.Int4Weight._from_parts(codes, zeros, scales, group_size, groups), device)
+
+
+def _check_format(kind: str, version: int, latest: int) -> None:
+    if version != latest:
+        raise pickle.UnpicklingError(f"this {kind} is stored in format {version}, which needs a later Ruda")
+
+
+def _placed(kind: str, value: Stored, device: str) -> Stored:
     if device == "cpu" or device in _native.devices():
-        return tensor.to(device)
-    warnings.warn(f"this tensor was stored from {device}, which is not present; it is on cpu now", stacklevel=2)
-    return tensor
+        return value.to(device)
+    warnings.warn(f"this {kind} was stored from {device}, which is not present; it is on cpu now", stacklevel=3)
+    return value

@@ -1,5 +1,6 @@
 """A typical call of every operation, for `ruda selftest` and for `ruda precompile` on Ascend."""
 
+import importlib
 import inspect
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -26,6 +27,15 @@ def _places(x: ruda.Tensor) -> Any:
     return np.zeros(x.shape, np.int64).tolist()
 
 
+def _threes(x: ruda.Tensor) -> ruda.Tensor:
+    return x.reshape(-1)[: x.size // 3 * 3].reshape(-1, 3)
+
+
+def _squares(*matrices: ruda.Tensor) -> list[ruda.Tensor]:
+    """Small, since a random triangle's inverse grows fast."""
+    return [x[: min(4, *x.shape), : min(4, *x.shape)] for x in matrices]
+
+
 def _put(x: ruda.Tensor, y: ruda.Tensor) -> ruda.Tensor:
     ruprim.put_along_axis(x, _places(x), y, 0)
     return x
@@ -36,6 +46,22 @@ CALLS: dict[str, Call] = {
     "rublas.matmul": lambda x, y: rublas.matmul(x, y.T),
     "rublas.gemm": lambda x, y: rublas.gemm(x, y, x @ y.T, alpha=2, beta=3, trans_b="T"),
     "rublas.linear": lambda x, y: rublas.linear(x, y),
+    "rublas.dot": lambda x, y: rublas.dot(x.reshape(-1), y.reshape(-1)),
+    "rublas.axpy": lambda x, y: rublas.axpy(2, x, y),
+    "rublas.scal": lambda x: rublas.scal(2, x),
+    "rublas.rot": lambda x, y: rublas.rot(x, y, 0.5, 0.25),
+    "rublas.cross": lambda x, y: rublas.cross(_threes(x), _threes(y)),
+    "rublas.gemv": lambda x, y: rublas.gemv(x, y[0]),
+    "rublas.ger": lambda x, y: rublas.ger(x[0], y[0]),
+    "rublas.symm": lambda x, y: rublas.symm(*_squares(x, y)),
+    "rublas.trmm": lambda x, y: rublas.trmm(*_squares(x, y)),
+    "rublas.trsm": lambda x, y: rublas.trsm(*_squares(x, y)),
+    "rublas.trsv": lambda x, y: rublas.trsv(*_squares(x, y)),
+    "rublas.grouped_matmul": lambda x, y: rublas.grouped_matmul(
+        x, ruda.asarray([y.numpy().T] * 2, device=y.device), _rows(x)
+    ),
+    "rublas.quantize_int4": lambda x: rublas.quantize_int4(x).to("cpu").dequantize().to(x.device),
+    "rublas.int4_matmul": lambda x, y: rublas.int4_matmul(x, rublas.quantize_int4(y.to("cpu")).to(x.device)),
     "ruprim.bincount": lambda x: ruprim.bincount(x.reshape(-1)),
     "ruprim.clip": lambda x, y, z: ruprim.clip(x, y, z),
     "ruprim.compress": lambda x: ruprim.compress([True], x, 0),
@@ -64,19 +90,26 @@ VARIANTS: dict[str, Call] = {
     "a broadcast": lambda x, y: x * y[:1],
     "a cast to float16": lambda x: x.astype("float16"),
     "a cast to float32": lambda x: x.astype("float32"),
-    "a sum with a number": lambda x: x + 2,
-    "a product with a number": lambda x: x * 2,
+    "a broadcast along rows": lambda x, y: (x - y[..., :1].copy(), x / y[..., :1].copy()),
+    "arithmetic with a number": lambda x: (x + 2, x - 2, 2 - x, x * 2, x / 2, 2 / x),
+    "limits that are numbers": lambda x: (ruprim.maximum(x, 0), ruprim.minimum(x, 0), ruprim.clip(x, 0, 1)),
     **{
         f"{name} along axis {axis}": partial(lambda x, name, axis: getattr(ruprim, name)(x, axis), name=name, axis=axis)
-        for name in ("sum", "mean", "var", "min", "max")
+        for name in ("sum", "mean", "var", "std", "min", "max")
         for axis in (0, -1)
     },
     "matmul of untransposed operands": lambda x, y: rublas.matmul(x, y.T.copy()),
+    "matmul with a factor": lambda x, y: rublas.gemm(x, y, alpha=2, trans_b="T"),
+    "linear with a bias": lambda x, y: rublas.linear(x, y, y[:, 0].copy()),
     "matmul of a transposed a": lambda x, y: rublas.matmul(x.T, y),
     **{
         f"linear with {name}": partial(lambda x, y, name: rublas.linear(x, y, 1, activation=name), name=name)
         for name in ("relu", "gelu", "silu")
     },
+}
+HALF_VARIANTS: dict[str, Call] = {
+    "comparisons with a number": lambda x: (x < 2, x <= 2, x > 2, x >= 2, x == 2, x != 2),
+    "a choice of a number": lambda x, y: (ruprim.where(x < y, x, 0), ruprim.where(x < y, 0, x)),
 }
 
 
@@ -106,7 +139,8 @@ class Sample:
 
 
 def of_operation(name: str, dtype: str) -> Sample:
-    return Sample(name, dtype, CALLS.get(name) or getattr(ruprim, name.removeprefix("ruprim.")))
+    library, _, function = name.partition(".")
+    return Sample(name, dtype, CALLS.get(name) or getattr(importlib.import_module(library), function))
 
 
 def native_samples(backend: str, dtypes: Sequence[str], rank: int) -> Iterator[Sample]:
@@ -116,5 +150,7 @@ def native_samples(backend: str, dtypes: Sequence[str], rank: int) -> Iterator[S
         samples = [of_operation(name, dtype) for name in names]
         if dtype in ("float16", "float32"):
             samples += [Sample(name, dtype, call) for name, call in VARIANTS.items()]
+        if dtype == "float16":
+            samples += [Sample(name, dtype, call) for name, call in HALF_VARIANTS.items()]
         is_product = ("rublas", "matmul", "linear")
         yield from (sample for sample in samples if rank == 2 or not sample.name.startswith(is_product))

@@ -17,3 +17,5 @@ Axes: TypeAlias = int | Sequence[int] | None
 
 Accumulation: TypeAlias = Literal["sum", "prod", "min", "max"]
 Precision: TypeAlias = Literal["full", "tf32"]
+Side: TypeAlias = Literal["left", "right"]
+Transpose: TypeAlias = Literal["N", "T", "C"]

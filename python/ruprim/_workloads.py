@@ -10,10 +10,8 @@ import numpy as np
 
 import ruda
 import ruprim
-from ruda._bench import Contest, Workload, can_use, optional_module
+from ruda._bench import Contest, Workload, draw, optional_module, relative_error, torch_for
 
-# The elements that are drawn. A larger operand repeats them, scaled, since drawing more would outlast the timing.
-DRAWN = 1 << 22
 # The results that are compared with a peer's.
 CHECKED = 1 << 16
 
@@ -40,16 +38,9 @@ class Primitive:
 
     def operands(self, device: ruda.Device) -> list[ruda.Tensor]:
         random = np.random.default_rng(0)
-
-        def draw(shape: tuple[int, ...]) -> ruda.Tensor:
-            size = math.prod(shape)
-            values = ruda.asarray(random.standard_normal(min(size, DRAWN), np.float32), device=device)
-            scales = random.uniform(0.5, 1.5, (-(-size // DRAWN), 1)).astype(np.float32)
-            return (ruda.asarray(scales, device=device) * values).reshape(-1)[:size].reshape(shape)
-
         rows = self.shapes[0][0]
         indices = [ruda.asarray(random.integers(0, rows, rows), device=device)] if self.indexed else []
-        return [*map(draw, self.shapes), *indices]
+        return [*(draw(shape, "float32", device, seed) for seed, shape in enumerate(self.shapes)), *indices]
 
     def contest(self, device: ruda.Device) -> Contest:
         tensors = self.operands(device)
@@ -59,8 +50,7 @@ class Primitive:
         if numpy:
             arrays = [numpy.from_dlpack(tensor) for tensor in tensors]
             peers[numpy.__name__] = partial(self.call, numpy, *arrays)
-        torch = optional_module("torch")
-        if can_use(torch, device):
+        if torch := torch_for(device):
             theirs = [torch.from_dlpack(tensor) for tensor in tensors]
             peers["torch"] = partial(self.torch_call, torch, *theirs)
             arrays = arrays if device.type == "cpu" else theirs
@@ -74,7 +64,7 @@ class Primitive:
         arrays = [numpy.from_dlpack(tensor) if numpy else tensor.numpy() for tensor in wide]
         step = result.size // CHECKED | 1
         exact, ours = (ruda.asarray(x).reshape(-1)[::step].numpy() for x in (self.call(numpy or np, *arrays), result))
-        return float(np.linalg.norm(ours - exact) / np.linalg.norm(exact))
+        return relative_error(ours, exact)
 
 
 def alike(name: str, shapes: list[tuple[int, ...]], traffic: float, call: Callable[..., Any]) -> Primitive:

@@ -130,6 +130,8 @@ def test_precompile_covers_the_native_calls_of_a_shape(tmp_path):
     script = """
         import ruda, rublas, ruprim
         x = ruda.ones((20, 24), "float16", "ascend")
+        ruprim.where(x > 0, ruprim.maximum(x / 2 - 1, 0), 3), x - ruprim.std(x, -1, keepdims=True)
+        rublas.linear(x, x, x[0, :20]), rublas.gemm(x, x, alpha=3, trans_b="T")
         print(ruprim.var(ruprim.tanh(x * x), 0).numpy().max(), rublas.linear(x, x, 1, activation="gelu").numpy().max())
     """
     assert run_python(script=script, RUDA_CACHE_DIR=tmp_path).stdout == "0.0 25.0\n"
@@ -148,7 +150,7 @@ def test_older_cann_builds_all_but_transposes(tmp_path):
     ("script", "message"),
     [
         (None, "no TE compiler in {python}: No such file"),
-        (f'exec {sys.executable} "$@"', "No module named 'te'. Source CANN's set_env.sh and name its Python"),
+        (f'exec {sys.executable} "$@"', "No module named 'tbe'. Source CANN's set_env.sh and name its Python"),
         ("echo starting; echo the last words >&2; exit 3", "the compiler stopped (exit status: 3)\nthe last words"),
         ('echo \'{"version": "1"}\'; read line; kill -SEGV $$', "the compiler stopped (signal: 11"),
     ],
@@ -161,6 +163,30 @@ def test_a_missing_or_crashing_compiler_is_an_error(tmp_path, script, message):
     done = precompile(tmp_path, check=False, RUDA_TE_PYTHON=python)
     assert message.format(python=python) in done.stderr
     assert (done.returncode, "Traceback" in done.stderr) == (1, False)
+
+
+def test_a_full_disk_is_not_remembered_as_a_refusal(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(
+        "import sys\n"
+        "if 'Ascend310' in sys.argv:\n"
+        "    from ruda._te import vector\n"
+        "    vexp, failures = vector.vexp, [OSError('the disk is full')]\n"
+        "    def flaky(x):\n"
+        "        if failures:\n"
+        "            raise failures.pop()\n"
+        "        return vexp(x)\n"
+        "    vector.vexp = flaky\n"
+    )
+    script = """
+        import ruda, ruprim
+        for _ in range(2):
+            try:
+                print(ruprim.exp(ruda.zeros(1, "float16", "ascend")).tolist())
+            except ruda.DeviceError as error:
+                print("the disk is full" in str(error))
+    """
+    done = run_python(script=script, RUDA_CACHE_DIR=tmp_path, PYTHONPATH=tmp_path, RUDA_STRICT=1)
+    assert done.stdout == "True\n[1.0]\n"
 
 
 def test_a_kernel_that_te_refuses_goes_through_the_host_and_fails_a_strict_run(tmp_path):

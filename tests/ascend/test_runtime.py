@@ -141,6 +141,17 @@ def test_running_out_of_memory_is_an_error_that_passes(mode):
     assert lines[1] == "[0, 0]"
 
 
+def test_a_call_with_no_room_for_its_scratch_goes_through_the_host():
+    script = """
+        import ruda
+        x = ruda.ones((4096, 8192), "float32", "ascend")
+        print((x[:, 3] + 1).numpy().sum(), x[::4095, :2].copy().tolist())
+    """
+    done = run_python(script=script, RUDA_ASCEND_MODEL=f"memory={192 << 20}")
+    assert done.stdout == "8192.0 [[1.0, 1.0], [1.0, 1.0]]\n"
+    assert "the device has no room for" in done.stderr
+
+
 @pytest.mark.parametrize("code", [207001, 207018])
 def test_both_of_acl_s_codes_mean_out_of_memory(npu, code):
     ruda.empty_cache(npu)

@@ -70,6 +70,21 @@ def test_borrowed_things_may_go_before_ruda_s_tensors_do(with_pyacl):
     assert run_python(script=script, **with_pyacl).stdout == "queued 0 0\nfreed 0\n5.0\n"
 
 
+def test_a_borrowed_context_may_go_too(with_pyacl):
+    script = """
+        import acl, numpy as np, ruda
+        acl.init(), acl.rt.set_device(0)
+        handle, _ = acl.rt.create_stream()
+        with ruda.Stream.from_handle(handle, "ascend"):
+            result = ruda.asarray([1, 2], "float32", "ascend") * 3
+        print(acl.rt.synchronize_stream(handle), acl.rt.destroy_stream(handle), acl.rt.reset_device(0))
+        ruda.synchronize(), ruda.empty_cache()
+        uploaded = ruda.asarray(np.ones(40 << 20, "uint8"), device="ascend")
+        print((result + result).tolist(), uploaded[-1].item())
+    """
+    assert run_python(script=script, **with_pyacl).stdout == "0 0 0\n[6.0, 12.0] 1\n"
+
+
 def test_a_library_that_cannot_load_is_named(tmp_path):
     (tmp_path / "lib64").mkdir()
     (tmp_path / "lib64/libascendcl.so").write_text("not a library")

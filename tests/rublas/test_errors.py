@@ -4,11 +4,14 @@ import numpy as np
 import pytest
 from numpy.lib.stride_tricks import as_strided
 
+import rublas
 import ruda
-from rublas import gemm, linear, matmul
+from rublas import Int4Weight, gemm, linear, matmul
 
 ones = np.ones
 SQUARE = ones((2, 2))
+WEIGHT = rublas.quantize_int4(ones((4, 2)))
+WORDS = ones((2, 1), np.int32)
 HUGE = np.broadcast_to(np.float32(1), (2**40, 1))
 
 
@@ -49,6 +52,46 @@ HUGE = np.broadcast_to(np.float32(1), (2**40, 1))
         (ValueError, "33 axes are more than the limit", lambda: matmul(ones((1,) * 33), SQUARE)),
         (ValueError, "matmul: shape .* is too large", lambda: matmul(HUGE, HUGE.T)),
         (MemoryError, "matmul: cannot allocate", lambda: matmul(HUGE, ones((1, 1024)))),
+        (ValueError, r"dot: x is \(2,\) and y is \(3,\)", lambda: rublas.dot(ones(2), ones(3))),
+        (ValueError, "vdot: x has 4 elements and y has 3", lambda: rublas.vdot(SQUARE, ones(3))),
+        (ValueError, "axpy: .*broadcast", lambda: rublas.axpy(1, SQUARE, ones(3))),
+        (TypeError, "scal: alpha must be a number", lambda: rublas.scal(SQUARE, 2)),
+        (ValueError, "iamax: .*empty", lambda: rublas.iamax([])),
+        (TypeError, "rot: c must be real", lambda: rublas.rot(SQUARE, SQUARE, 1j, 0)),
+        (TypeError, "swap: out must be a tuple of 2", lambda: rublas.swap(SQUARE, SQUARE, out=SQUARE)),
+        (ValueError, "swap: x is 2x2 and y is", lambda: rublas.swap(SQUARE, ones(2))),
+        (ValueError, "cross: the vectors must have 3 elements", lambda: rublas.cross(SQUARE, SQUARE)),
+        (ValueError, "gemv: .*x must end in 2", lambda: rublas.gemv(ones((2, 3)), ones(3), trans="T")),
+        (ValueError, "ger: x must have an axis", lambda: rublas.ger(1, ones(2))),
+        (TypeError, "herk: alpha and beta must be real", lambda: rublas.herk(SQUARE, alpha=1j)),
+        (ValueError, 'syrk: trans must be "N" or "T"', lambda: rublas.syrk(SQUARE * 1j, trans="C")),
+        (ValueError, "symm: a must be square", lambda: rublas.symm(ones((2, 3)), SQUARE)),
+        (ValueError, "trsm: .*b must have 2 columns", lambda: rublas.trsm(SQUARE, ones((2, 3)), side="right")),
+        (ValueError, "trsm: side must be", lambda: rublas.trsm(SQUARE, SQUARE, side="L")),
+        (TypeError, "trmm: lower must be True or False", lambda: rublas.trmm(SQUARE, SQUARE, lower="U")),
+        (ValueError, "trsv: .*b must end in 2", lambda: rublas.trsv(SQUARE, ones(3))),
+        (ValueError, "grouped_matmul: 1 groups need 2 offsets", lambda: rublas.grouped_matmul(SQUARE, [SQUARE], [0])),
+        (TypeError, "offsets must be integers", lambda: rublas.grouped_matmul(SQUARE, [SQUARE], [0.0, 2.0])),
+        (ValueError, r"weights \[E, K, N\]", lambda: rublas.grouped_matmul(SQUARE, SQUARE, [0, 2])),
+        (ValueError, "quantize_int4: group_size must be positive", lambda: rublas.quantize_int4(SQUARE, 0)),
+        (ValueError, "quantize_int4: .*infinity or a NaN", lambda: rublas.quantize_int4([[1, np.nan]])),
+        (ValueError, "quantize_int4: .*infinity or a NaN", lambda: rublas.quantize_int4([[1, -np.inf]])),
+        (TypeError, "int4_matmul: weight must be an Int4Weight", lambda: rublas.int4_matmul(SQUARE, SQUARE)),
+        (TypeError, "int4_matmul: x must be .*, not float64", lambda: rublas.int4_matmul(SQUARE, WEIGHT)),
+        (ValueError, "int4_matmul: .*last sizes must match", lambda: rublas.int4_matmul([1, 2, 3], WEIGHT)),
+        (ValueError, "int4_matmul: bias must have 4", lambda: rublas.int4_matmul([1, 2], WEIGHT, [1, 2])),
+        (TypeError, "from_awq: qweight must be int32", lambda: Int4Weight.from_awq(SQUARE, WORDS, SQUARE)),
+        (ValueError, "from_awq: qzeros is 2x1", lambda: Int4Weight.from_awq(WORDS, WORDS, ones((2, 2), "f2"))),
+        (
+            ValueError,
+            "version must be 1 or 2",
+            lambda: Int4Weight.from_gptq(WORDS, WORDS, ones((2, 8), "f2"), version=3),
+        ),
+        (
+            ValueError,
+            "needs a group from 0 to 1",
+            lambda: Int4Weight.from_gptq(WORDS.repeat(8, 1), WORDS, ones((2, 8), "f2"), [2] * 16),
+        ),
     ],
 )
 def test_message(error, message, call):

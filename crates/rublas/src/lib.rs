@@ -9,28 +9,32 @@
 //! # Ok::<(), ruda_core::Error>(())
 //! ```
 
+mod arrays;
 #[cfg(feature = "ascend")]
 mod ascend;
 mod cpu;
 #[cfg(feature = "cuda")]
 mod cuda;
 mod gemm;
+mod grouped;
+mod int4;
 pub mod kernel;
+mod measure;
 mod options;
+mod support;
+mod triangular;
+mod update;
+mod vector;
 
 #[cfg(feature = "cuda")]
 #[doc(hidden)]
 pub use cuda::gemm::common_kernels;
 pub use gemm::{Gemm, linear, matmul};
-pub use options::{Activation, Precision, Transpose};
-use ruda_core::{Backend, DType, Support};
-
-/// The operations that [`support`] knows.
-pub fn operations() -> Vec<&'static str> {
-    vec!["matmul", "gemm", "linear"]
-}
-
-/// How a backend runs one of the [`operations`] on operands of this dtype.
-pub fn support(operation: &str, dtype: DType, backend: Backend) -> Support {
-    if operations().contains(&operation) { gemm::support(dtype, backend) } else { Support::Unsupported }
-}
+pub use grouped::grouped_matmul;
+pub use int4::{Int4Parts, Int4Weight, int4_matmul, quantize_int4};
+pub use measure::{asum, iamax, nrm2};
+pub use options::{Activation, Precision, Side, Transpose};
+pub use support::{operations, support};
+pub use triangular::Triangular;
+pub use update::{Update, gemv, ger, herk, symm, syrk};
+pub use vector::{axpy, cross, dot, rot, scal, swap, vdot};

@@ -17,6 +17,17 @@ pub enum Transpose {
     Conjugate,
 }
 
+/// Where a square matrix stands in a product.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Side {
+    /// `a @ b`.
+    #[default]
+    Left,
+    /// `b @ a`.
+    Right,
+}
+
 /// A function applied to each element of a result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -49,6 +60,18 @@ impl FromStr for Transpose {
             "T" => Ok(Self::Yes),
             "C" => Ok(Self::Conjugate),
             _ => Err(error!(Value, "trans must be \"N\", \"T\" or \"C\", not {name:?}")),
+        }
+    }
+}
+
+impl FromStr for Side {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        match name {
+            "left" => Ok(Self::Left),
+            "right" => Ok(Self::Right),
+            _ => Err(error!(Value, "side must be \"left\" or \"right\", not {name:?}")),
         }
     }
 }

@@ -83,7 +83,9 @@ impl Chip {
             let stdin = server.child.stdin.as_mut().expect("the child was given a pipe");
             // If the child is gone, reading says why.
             _ = stdin.write_all(format!("{request}\n").as_bytes());
-            if let Some(reason) = server.answer()?["error"].as_str() {
+            let answer = server.answer()?;
+            if let Some(reason) = answer["error"].as_str() {
+                ensure!(answer["is_passing"] != true, Device, "TE failed on {}: {reason}", request["entry"]);
                 return Err(error!(Unsupported, "TE cannot compile {} for {self}: {reason}", request["entry"]));
             }
             let built = server.folder.path().join("kernel_meta");
@@ -132,8 +134,8 @@ impl Server {
         let advice = match chip.is_model() {
             true => "The model needs Ruda's `te` extra in that Python",
             false => {
-                "Source CANN's set_env.sh and name its Python in RUDA_TE_PYTHON, or fill the cache elsewhere with \
-                 `ruda precompile`"
+                "Source CANN's set_env.sh and name its Python in RUDA_TE_PYTHON; PyPI's `tbe` and `te` are not CANN's. \
+                 A machine without CANN's toolkit can use a cache that was filled on one with it"
             }
         };
         let missing = |reason: String| error!(Device, "no TE compiler in {}: {reason}. {advice}", python.display());

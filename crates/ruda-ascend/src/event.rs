@@ -1,6 +1,10 @@
 //! Events. A device has about a thousand, and recording one more blocks, so they are rationed.
 
-use std::{collections::VecDeque, ptr, sync::Arc};
+use std::{
+    collections::VecDeque,
+    ptr,
+    sync::{Arc, OnceLock},
+};
 
 use parking_lot::{Mutex, RwLock};
 use ruda_core::{Result, ensure, error};
@@ -20,6 +24,8 @@ struct Slot {
     stream: usize,
     /// `None` once the event is done and has been given back.
     handle: RwLock<Option<usize>>,
+    /// Set once it is seen to be done. A borrowed context may be gone after that.
+    done: OnceLock<()>,
     /// What follows each wait for it.
     waits: Mutex<Vec<Event>>,
 }
@@ -67,8 +73,8 @@ impl Event {
             acl!(&npu.api, aclrtRecordEvent(handle, stream.handle() as _))
                 .inspect_err(|_| _ = acl!(&npu.api, aclrtDestroyEvent(handle)))?;
         }
-        let (handle, waits) = (RwLock::new(Some(handle as usize)), Mutex::default());
-        let event = Self(Arc::new(Slot { npu, context, stream: stream.identity(), handle, waits }));
+        let (handle, (done, waits)) = (RwLock::new(Some(handle as usize)), Default::default());
+        let event = Self(Arc::new(Slot { npu, context, stream: stream.identity(), handle, done, waits }));
         npu.events.0.lock().push_back(event.clone());
         Ok(event)
     }
@@ -77,14 +83,16 @@ impl Event {
     pub fn is_done(&self) -> Result<bool> {
         let mut status = ACL_EVENT_RECORDED_STATUS_COMPLETE;
         // SAFETY: the event is live, and the pointer is valid.
-        self.if_held(|api, event| unsafe { acl!(api, aclrtQueryEventStatus(event, &mut status)) })?;
-        Ok(status == ACL_EVENT_RECORDED_STATUS_COMPLETE)
+        self.settle(|api, event| unsafe {
+            acl!(api, aclrtQueryEventStatus(event, &mut status)).map(|()| status == ACL_EVENT_RECORDED_STATUS_COMPLETE)
+        })
     }
 
     /// Waits for the work before it.
     pub fn synchronize(&self) -> Result<()> {
         // SAFETY: the event is live.
-        self.if_held(|api, event| self.0.npu.watch(unsafe { acl!(api, aclrtSynchronizeEvent(event)) }))
+        let wait = |api: &Api, event| unsafe { acl!(api, aclrtSynchronizeEvent(event)) };
+        self.settle(|api, event| self.0.npu.watch(wait(api, event)).map(|()| true)).map(drop)
     }
 
     /// The time from this event to `end`. Both must be done.
@@ -108,21 +116,30 @@ impl Event {
         self.0.context
     }
 
-    /// It stays valid while the caller holds the event and keeps other threads from queueing.
+    /// Unless it is known to be done. It stays valid while the caller holds it and keeps other threads from queueing.
     pub(crate) fn handle(&self) -> Option<usize> {
-        *self.0.handle.read_recursive()
+        self.0.handle.read_recursive().filter(|_| self.0.done.get().is_none())
     }
 
     pub(crate) fn keep_until(&self, later: Self) {
         self.0.waits.lock().push(later);
     }
 
-    fn if_held(&self, call: impl FnOnce(&Api, aclrtEvent) -> Result<()>) -> Result<()> {
-        self.0.npu.check_usable()?;
-        let handle = self.0.handle.read_recursive();
-        handle.map_or(Ok(()), |handle| {
-            self.0.npu.bind_to(self.0.context).and_then(|_bound| call(&self.0.npu.api, handle as _))
-        })
+    /// Whether it is done. `ask` finds that out, unless it is known.
+    fn settle(&self, ask: impl FnOnce(&Api, aclrtEvent) -> Result<bool>) -> Result<bool> {
+        let (npu, _held) = (self.0.npu, self.0.handle.read_recursive());
+        npu.check_usable()?;
+        let Some(handle) = self.handle() else { return Ok(true) };
+        let is_done = match npu.bind_to(self.0.context) {
+            Ok(_bound) => ask(&npu.api, handle as _)?,
+            // Its owner has destroyed a borrowed context, which waits for its work.
+            Err(_) if self.0.context != npu.context()? => true,
+            Err(error) => return Err(error),
+        };
+        if is_done {
+            self.0.done.get_or_init(|| ());
+        }
+        Ok(is_done)
     }
 
     /// The event is done, and no stream waits for it.

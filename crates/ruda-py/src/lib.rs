@@ -21,6 +21,7 @@ use std::path::PathBuf;
 use pyo3::prelude::*;
 
 type Object<'a, 'py> = &'a Bound<'py, PyAny>;
+type Array<'py> = failure::Outcome<Bound<'py, PyAny>>;
 
 #[pymodule]
 mod _native {
@@ -40,7 +41,11 @@ mod _native {
         failure::{DeviceError, UnsupportedError},
         fallback::{HostFallbackWarning, host_fallbacks},
         kernel::{PyKernel, cache_directory, cuda_versions, precompile},
-        rublas::{PyMatmul, PyMatmulConfig, gemm, linear, matmul},
+        rublas::{
+            PyGroupedMatmul, PyInt4Matmul, PyInt4Weight, PyMatmul, PyMatmulConfig, asum, axpy, cross, dot, gemm, gemv,
+            ger, grouped_matmul, iamax, int4_matmul, linear, matmul, nrm2, quantize_int4, rank_k, rot, scal, swap,
+            symm, triangular_call, vdot,
+        },
         ruprim::{
             PyPlan, add_elementwise, bincount, compress, concatenate, flip, histogram, nonzero, pad, put_along_axis,
             reduce, repeat, roll, scan, scatter_add, searchsorted, segment_reduce, sort, stack, take, take_along_axis,

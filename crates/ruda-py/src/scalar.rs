@@ -75,6 +75,13 @@ pub(crate) fn integer(name: &str, object: &Bound<'_, PyAny>) -> Outcome<isize> {
     })?)
 }
 
+/// A bool, or 0 or 1. BLAS's letters, such as "U", would all be true.
+pub(crate) fn flag(name: &str, object: &Bound<'_, PyAny>) -> Outcome<bool> {
+    let number = || object.extract::<u8>().ok().filter(|&number| number < 2).map(|number| number == 1);
+    let value = object.extract().ok().or_else(number);
+    Ok(value.ok_or_else(|| error!(Type, "{name} must be True or False, not {}", type_name(object)))?)
+}
+
 /// An integer that is not negative.
 pub(crate) fn count(name: &str, object: &Bound<'_, PyAny>) -> Outcome<usize> {
     let value = integer(name, object)?;

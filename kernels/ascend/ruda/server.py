@@ -1,12 +1,13 @@
 """The compiler's process. It reads a JSON request from each line, and answers with a line.
 
-The first answer, to no request, has the compiler's `version`. Any answer may have an `error` instead.
+The first answer, to no request, has the compiler's `version`. Any answer may have an `error` instead, which
+`is_passing` if the same request may work another time.
 """
 
 from __future__ import annotations
 
 import functools
-import importlib
+import importlib.util
 import json
 import os
 import shutil
@@ -29,6 +30,8 @@ def start(soc: str, model_processor: str) -> str:
         package = sys.modules["tbe"]
     except ModuleNotFoundError as error:
         if error.name != "tbe":
+            raise
+        if importlib.util.find_spec("te") is None:
             raise
         importlib.import_module("te.platform").te_set_version(soc)
         package = sys.modules["te"]
@@ -69,6 +72,7 @@ def main(soc: str, model_processor: str, folder: str) -> None:
             lines = [frame for frame in frames if frame.filename[0] not in "/<" and frame.filename != "ruda/te.py"]
             place = "".join(f" ({line.filename}, line {line.lineno})" for line in lines[-1:])
             reply = {"error": f"{type(error).__name__}: {error}{place}"}
+            reply["is_passing"] = isinstance(error, (MemoryError, OSError))
         signal.alarm(0)
         print(json.dumps(reply), file=answers)
 

@@ -62,6 +62,7 @@ FUNCTIONS: dict[str, dict[str, Callable[..., Value]]] = {
         **EITHER,
         "divide": floats.divide,
         "exp": floats.exp,
+        "multiply_add": lambda a, b, c: a * b + c,
         "reciprocal": lambda x: floats.divide(None, x),
         "rsqrt": floats.rsqrt,
         "sigmoid": lambda x: floats.sigmoid(x, floats.exp(-abs(x))),

@@ -1,9 +1,10 @@
 // What the matrix multiplication kernels share: the problem, the order of tiles and the epilogue.
 //
 // Macros: A_TYPE, B_TYPE, SUM_TYPE and OUT_TYPE; C_TYPE if there is an addend; ACTIVATION (identity, relu, gelu or
-// silu); CONJUGATE_A and CONJUGATE_B; A_ALONG_K and B_ALONG_K, which say that an operand's shorter stride is along k.
+// silu); CONJUGATE_A and CONJUGATE_B; A_ALONG_K and B_ALONG_K, which say that an operand's shorter stride is along k;
+// OFFSET_TYPE if runs of the rows of a each meet their own b.
 #pragma once
-#include "ruda/types.cuh"
+#include "ruda/fault.cuh"
 using namespace ruda;
 
 using A = A_TYPE;
@@ -37,6 +38,10 @@ struct Problem {
   u64 inner_batches, batches;
   // Part p sums the steps of k from p * part_depth, and writes them p * part_stride further on.
   i64 parts, part_depth, part_stride;
+  // In a grouped product, the batch is that of b alone, and these are the rows at which each step starts.
+  u64 offsets;
+  i64 offset_stride;
+  Reporter bad_offset;
   bool alpha_is_one, beta_is_one;
 
   template <class Index>
@@ -50,6 +55,8 @@ struct Tile {
   Batch batch;
   int row, column;
   int part, first_step, depth;
+  // The rows end here, or are not this tile's to store.
+  int end_row;
 };
 
 template <int Rows, int Columns>
@@ -71,9 +78,53 @@ struct Tiling {
     const u32 column = band % 2 ? across - 1 - in_band / height : in_band / height;
     const int part = product % u32(p.parts), first_step = part * int(p.part_depth);
     return {p.batch(product / u32(p.parts)), int(band * kBand + in_band % height) * Rows, int(column) * Columns,
-            part, first_step, min(int(p.part_depth), int(p.k) - first_step)};
+            part, first_step, min(int(p.part_depth), int(p.k) - first_step), int(p.m)};
   }
 };
+
+#ifdef OFFSET_TYPE
+constexpr bool kGrouped = true;
+
+// Tiles group after group. They are asked for in order, and one beyond the last has no rows.
+template <int Rows, int Columns>
+struct Walk {
+  Tiling<Rows, Columns> group_tiling;
+  u32 count = ~0u, next_group = 0, first_tile = 0;
+  int start = 0, end = 0;
+
+  INLINE static i64 offset(const Problem& p, u32 group) {
+    return reinterpret_cast<const OFFSET_TYPE*>(p.offsets)[group * p.offset_stride];
+  }
+
+  INLINE explicit Walk(const Problem& p) : group_tiling(p) { group_tiling.down = 0; }
+
+  INLINE Tile at(const Problem& p, u32 index) {
+    while (index >= first_tile + group_tiling.down * group_tiling.across) {
+      if (next_group == p.batches) return {};
+      first_tile += group_tiling.down * group_tiling.across;
+      // Whatever the offsets are, the groups stay apart and within the rows.
+      start = end, end = min(max(offset(p, ++next_group), i64(start)), p.m);
+      group_tiling.down = (end - start + Rows - 1) / Rows;
+    }
+    Tile tile = group_tiling.at(p, index - first_tile);
+    tile.batch = {next_group - 1, 0}, tile.row += start, tile.end_row = end;
+    return tile;
+  }
+};
+
+INLINE void check_offsets(const Problem& p) {
+  await_previous_kernel();
+  for (u32 group = threadIdx.x; blockIdx.x == 0 && group <= p.batches; group += blockDim.x) {
+    const i64 offset = Walk<1, 1>::offset(p, group), before = group ? Walk<1, 1>::offset(p, group - 1) : 0;
+    const i64 least = group == p.batches ? p.m : before, most = group ? p.m : 0;
+    if (offset < least || offset > most) p.bad_offset.report(offset, p.m);
+  }
+}
+#else
+constexpr bool kGrouped = false;
+template <int Rows, int Columns> using Walk = Tiling<Rows, Columns>;
+INLINE void check_offsets(const Problem&) {}
+#endif
 
 // Integers wrap, as NumPy's do.
 template <class T>

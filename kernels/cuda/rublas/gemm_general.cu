@@ -55,8 +55,11 @@ using Right = Operand<B, TILE_COLUMNS, B_ALONG_K, CONJUGATE_B>;
 __global__ __launch_bounds__(kThreads, 2) void gemm_general(const __grid_constant__ Problem p) {
   __shared__ Left::Stage a_stages[2];
   __shared__ Right::Stage b_stages[2];
-  const Tile tile = Tiling<TILE_ROWS, TILE_COLUMNS>(p).at(p, blockIdx.x);
-  Left a = {p.a.at<A>(tile.batch, tile.row, tile.first_step), p.a.row_stride, p.a.column_stride, int(p.m) - tile.row};
+  check_offsets(p);
+  const Tile tile = Walk<TILE_ROWS, TILE_COLUMNS>(p).at(p, blockIdx.x);
+  if (kGrouped && tile.end_row == 0) return;
+  Left a = {p.a.at<A>(tile.batch, tile.row, tile.first_step), p.a.row_stride, p.a.column_stride,
+            tile.end_row - tile.row};
   Right b = {p.b.at<B>(tile.batch, tile.first_step, tile.column), p.b.column_stride, p.b.row_stride,
              int(p.n) - tile.column};
   // A warp is four threads down and eight across, so that it reads few distinct runs.
@@ -91,7 +94,7 @@ __global__ __launch_bounds__(kThreads, 2) void gemm_general(const __grid_constan
 #pragma unroll
     for (int j = 0; j < Right::kOwn; ++j) {
       const int row = tile.row + Left::owned(down, i), column = tile.column + Right::owned(across, j);
-      store(p, tile.batch, tile.part, row, column, sums[i][j]);
+      if (!kGrouped || row < tile.end_row) store(p, tile.batch, tile.part, row, column, sums[i][j]);
     }
   }
 }

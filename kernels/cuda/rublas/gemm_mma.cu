@@ -197,7 +197,7 @@ INLINE void store_sums(const Problem& p, const Tile& tile, int first_row, int fi
 #pragma unroll
   for (int i = 0; i < WARP_ROWS / 8; ++i) {
     const int row = first_row + i / 2 * 16 + Left::line_at(i % 2, lane / 4);
-    if (row >= int(p.m)) continue;
+    if (row >= tile.end_row) continue;
     Out* target = result_at(p, tile.batch, tile.part, row, 0);
 #pragma unroll
     for (int j = 0; j < WARP_COLUMNS / 8; ++j) {
@@ -221,10 +221,12 @@ INLINE void store_sums(const Problem& p, const Tile& tile, int first_row, int fi
 
 __global__ __launch_bounds__(kThreads, RESIDENTS) void gemm_mma(const __grid_constant__ Problem p) {
   extern __shared__ __align__(128) u8 stages[];
-  const Tile tile = Tiling<TILE_ROWS, TILE_COLUMNS>(p).at(p, blockIdx.x);
+  check_offsets(p);
+  const Tile tile = Walk<TILE_ROWS, TILE_COLUMNS>(p).at(p, blockIdx.x);
+  if (kGrouped && tile.end_row == 0) return;
   const int warp = threadIdx.x / 32, row = warp / kWarpsAcross * WARP_ROWS, column = warp % kWarpsAcross * WARP_COLUMNS;
   Left a(p.a.at<A>(tile.batch, tile.row, tile.first_step), p.a.row_stride, p.a.column_stride,
-         int(p.m) - tile.row, tile.depth);
+         tile.end_row - tile.row, tile.depth);
   Right b(p.b.at<A>(tile.batch, tile.first_step, tile.column), p.b.column_stride, p.b.row_stride,
           int(p.n) - tile.column, tile.depth);
   const auto end_stage = [&] { a.advance(), b.advance(), commit_copies(); };

@@ -24,9 +24,10 @@ struct Shared {
 
 template <class Visit>
 INLINE void for_each_tile(const Problem& p, Visit visit) {
-  const Tiling<CLUSTER * TILE_ROWS, TILE_COLUMNS> tiling(p);
+  Walk<CLUSTER * TILE_ROWS, TILE_COLUMNS> tiling(p);
   for (u32 index = blockIdx.x / CLUSTER; index < tiling.count; index += gridDim.x / CLUSTER) {
     Tile tile = tiling.at(p, index);
+    if (kGrouped && tile.end_row == 0) break;
     tile.row += blockIdx.x % CLUSTER * TILE_ROWS;
     visit(tile);
   }
@@ -92,10 +93,12 @@ INLINE void store_rows(const Problem& p, const TensorMap& out, const Tile& tile,
     }
     if (STORE_BY_TMA) publish_shared_writes();
     __syncwarp();
-    if constexpr (STORE_BY_TMA) {
-      if (lane == 0) out.store(buffer, first_column, first_row, tile.batch.inner, tile.batch.outer);
+    const int rows = min(16, tile.end_row - first_row);
+    if (STORE_BY_TMA && (!kGrouped || rows == 16)) {
+      if (lane == 0) out.store(buffer, first_column, first_row, kGrouped ? 0 : tile.batch.inner, tile.batch.outer);
     } else {
-      const int rows = min(16, int(p.m) - first_row);
+      // No store is added for the next wait to count.
+      if (STORE_BY_TMA && lane == 0) await_store_reads<0>();
       for (int column = lane; column < min(kStoreColumns, int(p.n) - first_column); column += 32) {
         Out* target = result_at(p, tile.batch, tile.part, first_row, first_column + column);
 #pragma unroll 4
@@ -119,6 +122,14 @@ INLINE void consume(const Problem& p, const TensorMap& out, Shared& shared, int 
   u32 stores = 0;
   Sum sums[TILE_COLUMNS / 2];
   for_each_tile(p, [&](const Tile& tile) {
+    // A group's last tile often has no rows for the second warpgroup, which then leaves the tensor cores to the first.
+    if (kGrouped && tile.row + warp / 4 * 64 >= tile.end_row) {
+      for (int step = 0; step < tile.depth; step += kDepth, ring.advance()) {
+        shared.filled[ring.stage].wait(ring.parity);
+        release(ring.stage);
+      }
+      return;
+    }
     u32 previous = 0;
     pin(sums);
 #pragma unroll 1
@@ -141,7 +152,7 @@ INLINE void consume(const Problem& p, const TensorMap& out, Shared& shared, int 
     pin(sums);
     release(previous);
     const int first_row = tile.row + 16 * warp;
-    if (first_row < int(p.m)) store_rows(p, out, tile, first_row, sums, shared.results[warp], stores);
+    if (first_row < tile.end_row) store_rows(p, out, tile, first_row, sums, shared.results[warp], stores);
   });
   if (STORE_BY_TMA && lane == 0) await_store_reads<0>();
 }
@@ -170,6 +181,7 @@ __global__ __launch_bounds__(128 * (kGroups + 1), 1) void gemm_wgmma(const __gri
   publish_barriers<CLUSTER>();
   await_previous_kernel();
   admit_next_kernel();
+  check_offsets(p);
 
   if (warp >= kWarps) {
     if constexpr (kMovesRegisters) release_registers<40>();

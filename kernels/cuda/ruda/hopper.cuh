@@ -86,6 +86,14 @@ struct alignas(64) TensorMap {
   }
 };
 
+// Loads an object, whose size and addresses are multiples of 16, into shared memory.
+template <class T>
+INLINE void load_bulk(T& target, const T& source, Barrier& barrier) {
+  asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
+               ::"r"(shared_address(&target)), "l"(&source), "n"(int(sizeof(T))), "r"(shared_address(&barrier))
+               : "memory");
+}
+
 // Waits until at most `Pending` of this thread's stores have yet to read their shared memory.
 template <int Pending>
 INLINE void await_store_reads() {
@@ -172,6 +180,23 @@ INLINE void wgmma(S (&sums)[Count], u64 a, u64 b, u32 accumulate) {
   else if constexpr (is_same<T, bf16>) RUDA_WGMMA_HALF("k16.f32.bf16.bf16")
   else if constexpr (is_same<T, f32>) RUDA_WGMMA("k8.f32.tf32.tf32", "+f", ", 1, 1")
   else RUDA_WGMMA("k32.s32.s8.s8", "+r", "")
+}
+
+#define RUDA_WGMMA_FROM(n, types, registers)                                                                \
+  if constexpr (2 * Count == n)                                                                             \
+    asm volatile("{ .reg .pred keep;\n setp.ne.b32 keep, %2, 0;\n wgmma.mma_async.sync.aligned.m64n" #n types \
+                 " {" RUDA_SUMS_##n "}, {" registers "}, %1, keep, 1, 1, 0; }"                              \
+                 : "+l"(unused), "+l"(b), "+r"(accumulate), RUDA_BIND_##n("+f")                             \
+                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]));
+#define RUDA_WGMMA_FROM_REGISTERS(types) \
+  { RUDA_WGMMA_FROM(128, types, "%67, %68, %69, %70") RUDA_WGMMA_FROM(256, types, "%131, %132, %133, %134") }
+
+// The same for a half type, with `a` as mma.sync takes it, and a `b` whose rows run along k.
+template <class T, int Count>
+INLINE void wgmma_from_registers(f32 (&sums)[Count], const u32 (&a)[4], u64 b, u32 accumulate) {
+  u64 unused = 0;
+  if constexpr (is_same<T, f16>) RUDA_WGMMA_FROM_REGISTERS("k16.f32.f16.f16")
+  else RUDA_WGMMA_FROM_REGISTERS("k16.f32.bf16.bf16")
 }
 
 }  // namespace ruda

@@ -23,6 +23,7 @@ BINARY(less, is_below(a, b))
 BINARY(less_equal, is_below(a, b) || equals(a, b))
 
 template <class T> INLINE T clip(T x, T low, T high) { return lesser(greater(x, low), high); }
+template <class T> INLINE T multiply_add(T a, T b, T c) { return add(multiply(a, b), c); }
 template <class T> INLINE T where(bool condition, T a, T b) { return condition ? a : b; }
 
 UNARY(logical_not, !x)

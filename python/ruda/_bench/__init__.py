@@ -7,18 +7,23 @@ from pathlib import Path
 import ruda
 from ruda import _progress
 from ruda._bench import report
-from ruda._bench.race import Contest, Result, Workload, can_use, optional_module, race
+from ruda._bench.data import draw, relative_error, tolerance, wide
+from ruda._bench.race import Contest, Result, Workload, optional_module, race, torch_for
 
 __all__ = [
     "LIBRARIES",
     "Contest",
     "Result",
     "Workload",
-    "can_use",
+    "draw",
     "optional_module",
     "race",
+    "relative_error",
     "run",
     "timed_devices",
+    "tolerance",
+    "torch_for",
+    "wide",
     "workloads",
 ]
 

@@ -64,8 +64,10 @@ def optional_module(name: str) -> Any:
         return None
 
 
-def can_use(torch: Any, device: ruda.Device) -> bool:
-    return bool(torch) and (device.type == "cpu" or (device.type == "cuda" and torch.cuda.is_available()))
+def torch_for(device: ruda.Device) -> Any:
+    """The module, if it is installed and has such a device."""
+    torch = optional_module("torch")
+    return torch if torch and (device.type == "cpu" or (device.type == "cuda" and torch.cuda.is_available())) else None
 
 
 def race(workload: Workload, contest: Contest) -> Result:

@@ -5,7 +5,7 @@ mod problem;
 
 use std::fmt;
 
-#[cfg(any(feature = "cuda", feature = "ascend"))]
+use check::Checked;
 pub(crate) use check::sum_dtype;
 pub(crate) use problem::{Matrix, Problem};
 use ruda_core::{Backend, DType, Device, Named, Result, Scalar, Support};
@@ -148,19 +148,31 @@ impl<'a> Gemm<'a> {
             Some(out) if !self.clobbers_an_operand(out) => out.clone(),
             _ => Tensor::empty(&checked.shape, checked.dtype, checked.device)?,
         };
-        if out.size() > 0 {
-            let problem = checked.problem(out.address(), out.strides());
-            let config = Config::best(&problem, checked.device)?;
-            let workspace = match config.workspace_bytes(&problem) {
-                0 => None,
-                bytes => Some(Tensor::empty(&[bytes], DType::U8, checked.device)?),
-            };
-            self.launch(&problem, config, &out, workspace.as_ref())?;
-        }
+        self.run_checked(&checked, &out)?;
         match self.out {
             Some(target) => target.assign(&out).map(|()| target.clone()),
             None => Ok(out),
         }
+    }
+
+    /// For a block of a larger result, which shares no element with the operands even if it lies between theirs.
+    pub(crate) fn run_into(self, out: &Tensor) -> Result<()> {
+        let call = Gemm { out: Some(out), ..self };
+        call.run_checked(&call.check()?, out)
+    }
+
+    #[inline]
+    fn run_checked(&self, checked: &Checked, out: &Tensor) -> Result<()> {
+        if out.size() == 0 {
+            return Ok(());
+        }
+        let problem = checked.problem(out.address(), out.strides());
+        let config = Config::best(&problem, checked.device)?;
+        let workspace = match config.workspace_bytes(&problem) {
+            0 => None,
+            bytes => Some(Tensor::empty(&[bytes], DType::U8, checked.device)?),
+        };
+        self.launch(&problem, config, out, workspace.as_ref())
     }
 
     /// Each element of the addend is read just before the same element of the result is written.

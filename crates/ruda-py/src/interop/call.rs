@@ -89,6 +89,24 @@ impl<'py> Call<'py> {
         Ok(PyTuple::new(call.py, arrays)?)
     }
 
+    /// Like [`Call::several`], where `out` may be a tuple with an array for each result.
+    pub(crate) fn several_into<const N: usize, const R: usize>(
+        required: [&Bound<'py, PyAny>; N],
+        out: Option<&Bound<'py, PyAny>>,
+        body: impl FnOnce([&Tensor; N], Option<[&Tensor; R]>) -> ruda::Result<[Tensor; R]> + Send,
+    ) -> Outcome<Bound<'py, PyAny>> {
+        let Some(out) = out else {
+            return Ok(Self::several(required, [], |required, []| body(required, None).map(Vec::from))?.into_any());
+        };
+        let arrays = out.cast::<PyTuple>().ok().filter(|arrays| arrays.len() == R);
+        let arrays = arrays.ok_or_else(|| error!(Type, "out must be a tuple of {R} arrays"))?;
+        let mut call = Self::lengthy(out.py());
+        let targets = arrays.iter().map(|array| call.output(&array)).collect::<Outcome<Vec<_>>>()?;
+        let targets = array::from_fn(|index| &targets[index]);
+        call.read_and_run(required, [], None, false, |required, [], _| body(required, Some(targets)))?;
+        Ok(out.clone())
+    }
+
     /// Like [`Call::operation`], for a body that takes Python's numbers as they are.
     #[inline]
     pub(crate) fn elementwise(
@@ -167,7 +185,12 @@ impl<'py> Call<'py> {
         self.input_as(object, None)
     }
 
-    /// The same, where a list or a number is read as `dtype`.
+    /// Sends lists to a device, unless an array has been read.
+    pub(crate) fn prefer(&mut self, device: Device) {
+        self.first = self.first.or((device != Device::Cpu).then_some((Package::Ruda, device)));
+    }
+
+    /// Like [`Call::input`], where a list or a number is read as `dtype`.
     pub(crate) fn input_as(&mut self, object: &Bound<'py, PyAny>, dtype: Option<DType>) -> Outcome<Tensor> {
         self.array(object)?.map_or_else(|| self.place(&import_literal(object, dtype)?), Ok)
     }
@@ -203,6 +226,20 @@ impl<'py> Call<'py> {
         ensure!(ours == theirs, Value, "the operands are on {ours} and the stream is on {theirs}");
         self.stream = Some(stream);
         Ok(())
+    }
+
+    /// Runs a plan's launch, which is given `out` and the workspace, once its inputs are read.
+    pub(crate) fn launch(
+        mut self,
+        out: &Bound<'py, PyAny>,
+        workspace: Option<&Bound<'py, PyAny>>,
+        stream: Option<&Bound<'_, PyAny>>,
+        body: impl FnOnce(&Tensor, Option<&Tensor>) -> ruda::Result<()> + Send,
+    ) -> Outcome<Bound<'py, PyAny>> {
+        let (target, workspace) = (self.output(out)?, workspace.map(|workspace| self.output(workspace)).transpose()?);
+        self.choose_stream(stream)?;
+        self.run(|| body(&target, workspace.as_ref()))?;
+        Ok(out.clone())
     }
 
     /// Runs `body` on the call's stream, without the GIL unless it is brief.

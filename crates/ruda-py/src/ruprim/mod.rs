@@ -12,12 +12,9 @@ pub(crate) use elementwise::{add_elementwise, apply};
 pub(crate) use fold::{reduce, scan, segment_reduce};
 pub(crate) use order::{bincount, histogram, searchsorted, sort, topk, unique};
 pub(crate) use plan::PyPlan;
-use pyo3::prelude::*;
 pub(crate) use select::{compress, nonzero, put_along_axis, scatter_add, take, take_along_axis};
 
-use crate::{Object, failure::Outcome, scalar};
-
-type Array<'py> = Outcome<Bound<'py, PyAny>>;
+use crate::{Array, Object, failure::Outcome, scalar};
 
 fn optional_axis(axis: Option<Object>) -> Outcome<Option<isize>> {
     axis.map(|axis| scalar::integer("axis", axis)).transpose()

@@ -88,11 +88,8 @@ impl PyPlan {
     ) -> Array<'py> {
         named("launch", || {
             let mut call = Call::new(x.py());
-            let (x, target) = (call.input(x)?, call.output(out)?);
-            let workspace = workspace.map(|workspace| call.output(workspace)).transpose()?;
-            call.choose_stream(stream)?;
-            call.run(|| self.0.launch(&x, &target, workspace.as_ref()))?;
-            Ok(out.clone())
+            let x = call.input(x)?;
+            call.launch(out, workspace, stream, |out, workspace| self.0.launch(&x, out, workspace))
         })
     }
 }

@@ -1,7 +1,7 @@
 //! A call as a list of launches and copies. Building one touches no device, so a call can still be declined.
 
 use ruda_ascend::{ALIGNMENT, BLOCK_BYTES, Entry, Kernel, Region, Signature, exclusively};
-use ruda_core::{DType, Device, Dims, Result, Scalar};
+use ruda_core::{DType, Device, Dims, ErrorKind, Result, Scalar, error};
 use serde_json::Value;
 
 use super::{
@@ -144,7 +144,10 @@ impl Program {
         let (offsets, bytes) = lay_out(&self.pieces);
         let lent = workspace.filter(|lent| lent.size() * lent.dtype().size() >= bytes + ALIGNMENT).cloned();
         let scratch = lent.map(Ok).or_else(|| (bytes > 0).then(|| Tensor::empty(&[bytes], DType::U8, self.device)));
-        self.written.extend(scratch.transpose()?);
+        self.written.extend(scratch.transpose().map_err(|error| match error.kind() {
+            ErrorKind::Memory => error!(Unsupported, "the device has no room for {bytes} bytes of scratch"),
+            _ => error,
+        })?);
         let base = self.written.last().map_or(0, Tensor::address).next_multiple_of(ALIGNMENT);
         let address = |place| match place {
             Place::Memory { address, .. } => address,

@@ -22,6 +22,7 @@ fn arithmetic(Kernel { function, dtype }: Kernel, inputs: &[DType], target: DTyp
         Ceil | Equal | Erf | Floor | Less | LessEqual | Log | NotEqual | Rint | Tanh | Trunc | Where => {
             is_half.then_some(DType::F16)
         }
+        MultiplyAdd => is_single.then_some(DType::F32),
         Abs | Add | Clip | Divide | Exp | Maximum | Minimum | Multiply | Negative | Reciprocal | Rsqrt | Sigmoid
         | Sqrt | Square | Subtract => is_half.then_some(DType::F16).or(is_single.then_some(DType::F32)),
         _ => None,

@@ -60,6 +60,7 @@ fn of_any_number(function: Function, dtype: DType) -> Option<Loop> {
         Add => looped!(light |a: T, b: T| a.plus(b)),
         Subtract => looped!(light |a: T, b: T| a.minus(b)),
         Multiply => looped!(light |a: T, b: T| a.times(b)),
+        MultiplyAdd => looped!(light |a: T, b: T, c: T| a.times(b).plus(c)),
         Square => looped!(light |x: T| x.times(x)),
         Minimum => looped!(light |a: T, b: T| a.lesser(b)),
         Maximum => looped!(light |a: T, b: T| a.greater(b)),

@@ -90,6 +90,9 @@ macro_rules! declare {
             Clip,
             /// The second operand where the first is true, and the third elsewhere.
             Where,
+            /// `x1 * x2 + x3` of numbers, for `rublas`.
+            #[doc(hidden)]
+            MultiplyAdd,
         }
 
         impl Function {
@@ -103,6 +106,7 @@ macro_rules! declare {
                     $(Self::$variant => (stringify!($name), &[$(stringify!($operand)),*], super::Rule::$rule),)*
                     Self::Clip => ("clip", &["x", "min", "max"], super::Rule::Any),
                     Self::Where => ("where", &["condition", "x1", "x2"], super::Rule::Any),
+                    Self::MultiplyAdd => ("multiply_add", &["alpha", "x", "y"], super::Rule::Number),
                 }
             }
 
@@ -113,6 +117,7 @@ macro_rules! declare {
                     $(Self::$variant => concat!("elementwise::", stringify!($name)),)*
                     Self::Clip => "elementwise::clip",
                     Self::Where => "elementwise::where",
+                    Self::MultiplyAdd => "elementwise::multiply_add",
                 }
             }
         }

@@ -65,6 +65,11 @@ impl Config {
         Self { path, transposed, parts: parts(problem) }
     }
 
+    /// The same, with no workspace.
+    pub(crate) fn whole(self) -> Self {
+        Self { parts: 1, ..self }
+    }
+
     pub(crate) fn all(problem: &Problem, isa: Isa) -> impl Iterator<Item = Self> {
         let splits = Some(parts(problem)).filter(|&parts| parts > 1).into_iter().chain([1]);
         let paths =

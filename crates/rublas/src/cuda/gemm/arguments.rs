@@ -1,6 +1,9 @@
 //! A problem as the kernels take it.
 
-use ruda_core::{Axis, Scalar};
+use std::mem::MaybeUninit;
+
+use ruda_core::{Axis, DType, Scalar};
+use ruda_cuda::Reporter;
 
 use crate::gemm::{Matrix, Problem};
 
@@ -24,6 +27,9 @@ pub(super) struct Arguments {
     inner_batches: usize,
     batches: usize,
     split: Split,
+    offsets: usize,
+    offset_stride: isize,
+    bad_offset: MaybeUninit<Reporter>,
     factor_is_one: [bool; 2],
 }
 
@@ -37,6 +43,15 @@ pub(super) struct Split {
     pub(super) stride: usize,
 }
 
+/// The rows at which the groups of a grouped product start.
+#[derive(Clone, Copy)]
+pub(super) struct Offsets {
+    pub(super) address: usize,
+    pub(super) stride: isize,
+    pub(super) dtype: DType,
+    pub(super) reporter: Reporter,
+}
+
 /// The inner and the outer batch axis of a problem that has at most [`BATCH_AXES`].
 pub(super) fn batch_axes(problem: &Problem) -> [Axis<4>; BATCH_AXES] {
     let mut axes = problem.batch.iter().rev().copied();
@@ -44,7 +59,7 @@ pub(super) fn batch_axes(problem: &Problem) -> [Axis<4>; BATCH_AXES] {
 }
 
 impl Arguments {
-    pub(super) fn new(problem: &Problem, split: Split) -> Self {
+    pub(super) fn new(problem: &Problem, split: Split, offsets: Option<Offsets>) -> Self {
         let [inner, outer] = batch_axes(problem);
         let matrix = |index: usize, matrix: Option<Matrix>| {
             matrix.map_or_else(MatrixArguments::default, |matrix| MatrixArguments {
@@ -65,6 +80,9 @@ impl Arguments {
             inner_batches: inner.len,
             batches: inner.len * outer.len,
             split,
+            offsets: offsets.map_or(0, |offsets| offsets.address),
+            offset_stride: offsets.map_or(0, |offsets| offsets.stride),
+            bad_offset: offsets.map_or(MaybeUninit::zeroed(), |offsets| MaybeUninit::new(offsets.reporter)),
             factor_is_one: factors.map(|factor: Scalar| factor.equals(1.0)),
         }
     }

@@ -113,6 +113,11 @@ mod tests {
                 }
             }
         }
+        let grouped = jobs.iter().step_by(9).cloned().collect::<Vec<_>>();
+        for (mut instance, arch) in grouped {
+            instance.offsets = Some(DType::I32);
+            jobs.push((instance, arch));
+        }
         let failures = std::sync::Mutex::new(Vec::new());
         ruda_cpu::parallel_for(ruda_cpu::num_threads().unwrap(), jobs.len(), |index| {
             let (instance, arch) = &jobs[index];

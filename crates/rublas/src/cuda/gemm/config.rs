@@ -116,7 +116,7 @@ impl Config {
     }
 
     /// The modelled time of an oriented problem.
-    fn cycles(self, problem: &Problem, limits: &Limits) -> f64 {
+    pub(super) fn cycles(self, problem: &Problem, limits: &Limits) -> f64 {
         let (multiprocessors, products) = (limits.multiprocessors as f64, problem.batch_count() as f64);
         let [m, n, k] = problem.sizes().map(|size| size as f64);
         let [a_size, b_size] = [problem.a, problem.b].map(|matrix| matrix.dtype.size() as f64);

@@ -16,6 +16,7 @@ pub(super) struct Instance {
     /// Of `a`, `b`, the sums and the result.
     dtypes: [DType; 4],
     addend: Option<DType>,
+    pub(super) offsets: Option<DType>,
     activation: Option<Activation>,
     conjugate: [bool; 2],
     along_k: [bool; 2],
@@ -38,6 +39,7 @@ impl Instance {
             kernel: None,
             dtypes: [problem.sum, problem.sum, problem.sum, problem.out.dtype],
             addend: problem.c.map(|c| c.dtype),
+            offsets: None,
             activation: problem.activation,
             conjugate: [false; 2],
             along_k: [false; 2],
@@ -125,13 +127,16 @@ impl Template for Instance {
     fn source(&self) -> Source {
         let activation = self.activation.map_or("identity".into(), |function| format!("{function:?}").to_lowercase());
         let source = (self.kernel_source().header(kernel_file!("rublas/gemm.cuh")))
+            .header(kernel_file!("ruda/fault.cuh"))
             .define("ACTIVATION", activation)
             .define("CONJUGATE_A", self.conjugate[0])
             .define("CONJUGATE_B", self.conjugate[1])
             .define("A_ALONG_K", self.along_k[0])
             .define("B_ALONG_K", self.along_k[1]);
         let types = ["A_TYPE", "B_TYPE", "SUM_TYPE", "OUT_TYPE"].into_iter().zip(self.dtypes);
-        let types = types.chain(self.addend.map(|dtype| ("C_TYPE", dtype)));
+        let types = types
+            .chain(self.addend.map(|dtype| ("C_TYPE", dtype)))
+            .chain(self.offsets.map(|dtype| ("OFFSET_TYPE", dtype)));
         types.fold(source, |source, (name, dtype)| source.define(name, type_name(dtype)))
     }
 }

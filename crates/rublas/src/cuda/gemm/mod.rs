@@ -3,13 +3,14 @@
 mod arguments;
 mod catalogue;
 mod config;
+pub(crate) mod grouped;
 mod instance;
 mod kernels;
 mod operand;
 
 use std::borrow::Cow;
 
-use arguments::{Arguments, BATCH_AXES, Split};
+use arguments::{Arguments, BATCH_AXES, Offsets, Split};
 pub use catalogue::common_kernels;
 pub(crate) use config::Config;
 use instance::Instance;
@@ -70,7 +71,7 @@ unsafe fn launch_parts(problem: &Problem, config: Config, workspace: usize, stre
     let [m, n, k] = problem.sizes();
     if config.parts == 1 || k == 0 {
         // SAFETY: by the contract.
-        return unsafe { launch_kernel(problem, config.kernel, Split { parts: 1, depth: k, stride: 0 }, stream) };
+        return unsafe { launch_kernel(problem, config.kernel, Split { parts: 1, depth: k, stride: 0 }, None, stream) };
     }
     let depth = k.div_ceil(config.parts).next_multiple_of(config.kernel.depth(problem));
     let split = Split { parts: k.div_ceil(depth), depth, stride: problem.batch_count() * m * n };
@@ -86,8 +87,8 @@ unsafe fn launch_parts(problem: &Problem, config: Config, workspace: usize, stre
         Launch { block: [width as u32, sharers as u32, 1], ..Launch::linear(split.stride.div_ceil(width), 1, 0) };
     // SAFETY: by the contract; the workspace holds every part's sums, and the argument is `gemm_reduce.cu`'s.
     unsafe {
-        launch_kernel(&partial, config.kernel, split, stream)?;
-        reduce.launch(stream, launch, &[Argument::of(&Arguments::new(&total, split))])
+        launch_kernel(&partial, config.kernel, split, None, stream)?;
+        reduce.launch(stream, launch, &[Argument::of(&Arguments::new(&total, split, None))])
     }
 }
 
@@ -105,11 +106,19 @@ fn partial_problem(problem: &Problem, workspace: usize) -> Problem {
 }
 
 /// The contract is that of [`launch_parts`].
-unsafe fn launch_kernel(problem: &Problem, kernel: Kernel, split: Split, stream: Stream) -> Result<()> {
+unsafe fn launch_kernel(
+    problem: &Problem,
+    kernel: Kernel,
+    split: Split,
+    offsets: Option<Offsets>,
+    stream: Stream,
+) -> Result<()> {
     let limits = &stream.gpu().limits;
-    let instance = Instance::new(kernel, problem, split.parts > 1, limits)
+    let mut instance = Instance::new(kernel, problem, split.parts > 1, limits)
         .ok_or_else(|| error!(Value, "the config \"{kernel}\" needs more shared memory than the device has"))?;
-    let tiles = kernel.tiles(problem) * split.parts;
+    instance.offsets = offsets.map(|offsets| offsets.dtype);
+    let tiles =
+        if offsets.is_some() { grouped::most_tiles(problem, kernel) } else { kernel.tiles(problem) * split.parts };
     let blocks = match kernel {
         Kernel::Wgmma { .. } => tiles.min(limits.multiprocessors - limits.multiprocessors % kernel.cluster()),
         Kernel::Direct { lanes } => tiles.div_ceil(kernel.threads() / usize::from(lanes)).min(1 << 20),
@@ -117,7 +126,7 @@ unsafe fn launch_kernel(problem: &Problem, kernel: Kernel, split: Split, stream:
     };
     let launch = Launch::linear(blocks, kernel.threads(), instance.shared_memory);
     let (a_box_rows, wide_stores) = (instance.a_box_rows, instance.wide_stores);
-    let (function, arguments) = (KERNELS.get(stream.gpu(), instance)?, Arguments::new(problem, split));
+    let (function, arguments) = (KERNELS.get(stream.gpu(), instance)?, Arguments::new(problem, split, offsets));
     if !matches!(kernel, Kernel::Wgmma { .. }) {
         // SAFETY: by the contract; these kernels take the problem alone.
         return unsafe { function.launch(stream, launch, &[Argument::of(&arguments)]) };

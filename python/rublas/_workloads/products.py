@@ -1,4 +1,4 @@
-"""What `ruda bench rublas` times."""
+"""The general product."""
 
 import math
 import time
@@ -11,9 +11,8 @@ from numpy.typing import NDArray
 
 import rublas
 import ruda
-from ruda._bench import Contest, Workload, can_use, optional_module
+from ruda._bench import Contest, Workload, relative_error, tolerance, torch_for, wide
 
-ROUNDING = {"bfloat16": 2**-8, "float16": 2**-11, "float32": 2**-24, "complex64": 2**-24, "int8": 0.0}
 # NumPy, and torch on some processors, multiply these in a plain loop. Such a peer would take minutes.
 SOMETIMES_UNTUNED = {"float16", "bfloat16", "int8"}
 SLOWEST_FLOPS = 5e9
@@ -86,8 +85,7 @@ class Product:
     def contest(self, device: ruda.Device) -> Contest:
         tensors = self.operands(device)
         ours, peers = self.ours(*tensors), {}
-        torch = optional_module("torch")
-        if can_use(torch, device):
+        if torch := torch_for(device):
             theirs = [torch.from_dlpack(tensor) for tensor in tensors]
             ours = self.ours(*theirs)
             if self.torch_is_tuned(torch, device):
@@ -95,22 +93,16 @@ class Product:
         if device.type == "cpu" and self.dtype not in SOMETIMES_UNTUNED and not self.fused:
             a, b = (tensor.numpy() for tensor in tensors[:2])
             ours, peers["numpy"] = self.ours(a, b, None), lambda: np.matmul(a, b)
-        summing = min(ROUNDING.get(self.dtype, 2**-53), 2**-24)
-        tolerance = 2 * ROUNDING.get(self.dtype, 2**-53) + 4 * math.sqrt(self.k) * summing
-        return Contest(ours, peers, self.error(ruda.asarray(ours()), *tensors), tolerance)
+        return Contest(ours, peers, self.error(ruda.asarray(ours()), *tensors), tolerance(self.dtype, self.k))
 
     def error(self, result: ruda.Tensor, a: ruda.Tensor, b: ruda.Tensor, bias: ruda.Tensor) -> float:
         """The relative error of some rows from end to end, against NumPy in float64."""
-
-        def wide(tensor: ruda.Tensor) -> NDArray[Any]:
-            return tensor.to("cpu").astype("complex128" if "complex" in self.dtype else "float64").numpy()
-
         rows = slice(None, None, self.m // 16 + 1)
         exact = wide(a[..., rows, :]) @ wide(b)
         if self.fused:
             exact += wide(bias)
             exact *= 0.5 * np.vectorize(math.erfc)(-exact / math.sqrt(2))
-        return float(np.linalg.norm(wide(result[..., rows, :]) - exact) / np.linalg.norm(exact))
+        return relative_error(result[..., rows, :], exact)
 
 
 def cube(size: int, dtype: str, layout: str = "NN") -> Product:

@@ -1,21 +1,10 @@
-//! The kernel layer: plans that launch into the caller's buffers and allocate nothing.
-
-use std::fmt;
+//! The plan for the general product.
 
 use ruda_core::{DType, Device, Layout, Named, Result, ensure};
 use ruda_tensor::{PlannedOperand, Tensor, check_workspace, common_device};
 
+use super::{Choice, MatmulConfig, choose};
 use crate::{Gemm, Precision, gemm::Config};
-
-/// One way to run a [`Matmul`]. It prints, and what it prints may change in any release.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct MatmulConfig(Config);
-
-impl fmt::Display for MatmulConfig {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
 
 /// A plan for [`matmul`](crate::matmul) on operands of fixed shapes, strides, dtypes and device.
 #[derive(Clone, Debug)]
@@ -24,7 +13,7 @@ pub struct Matmul {
     out_dtype: DType,
     precision: Precision,
     config: Config,
-    configs: Vec<Config>,
+    configs: Vec<Choice>,
     workspace_bytes: usize,
 }
 
@@ -48,9 +37,8 @@ impl Matmul {
             let problem = checked.problem(0, Layout::contiguous(&checked.shape)?.strides());
             let best = Config::best(&problem, checked.device)?;
             let others = Config::all(&problem, checked.device)?.into_iter().filter(|&other| other != best);
-            let configs: Vec<_> = [best].into_iter().chain(others).collect();
-            let config = config.map_or(best, |config| config.0);
-            ensure!(configs.contains(&config), Value, "the config \"{config}\" does not suit these operands");
+            let configs: Vec<_> = [best].into_iter().chain(others).map(Choice::Gemm).collect();
+            let config = if let Choice::Gemm(config) = choose(config, &configs)?.0 { config } else { best };
             Ok(Self {
                 operands: [a, b].map(PlannedOperand::like),
                 out_dtype: checked.dtype,
@@ -65,7 +53,7 @@ impl Matmul {
 
     /// The config in use.
     pub fn config(&self) -> MatmulConfig {
-        MatmulConfig(self.config)
+        MatmulConfig(Choice::Gemm(self.config))
     }
 
     /// Every config that suits the operands, the default first.
