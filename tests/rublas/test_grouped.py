@@ -69,6 +69,6 @@ def test_a_group_s_infinity_stays_in_it(torch_device):
 )
 def test_bad_offsets_are_an_error(device, dtype, offsets):
     a, weights = ruda.ones((16, 16), dtype, device), ruda.ones((2, 16, 16), dtype, device)
-    with pytest.raises(ValueError, match="grouped_matmul: offsets must rise from 0 to 16"):
+    with pytest.raises(ValueError, match="offsets must rise from 0 to 16"):
         rublas.grouped_matmul(a, weights, offsets).numpy()
     assert_same(rublas.grouped_matmul(a, weights, [0, 3, 16]), np.full((16, 16), 16, dtype))

@@ -200,3 +200,9 @@ def test_cupy(cupy):
         assert pool.used_bytes() > used
         assert_product(result.get(), A, B)
         assert cupy.from_dlpack(ruda.asarray(b)).data.ptr == b.data.ptr
+
+
+def test_an_unaligned_torch_tensor_as_a_mapped_file_gives(torch):
+    x = torch.frombuffer(bytearray(17), dtype=torch.float32, offset=1).view(2, 2).fill_(3)
+    assert rublas.matmul(x, x, out=x) is x
+    assert x.tolist() == [[18, 18], [18, 18]]

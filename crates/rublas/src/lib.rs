@@ -9,7 +9,8 @@
 //! # Ok::<(), ruda_core::Error>(())
 //! ```
 
-mod arrays;
+#[doc(hidden)]
+pub mod arrays;
 #[cfg(feature = "ascend")]
 mod ascend;
 mod cpu;
@@ -25,10 +26,16 @@ mod support;
 mod triangular;
 mod update;
 mod vector;
+mod window;
 
+#[cfg(feature = "ascend")]
+#[doc(hidden)]
+pub use ascend::gemm::{ACTIVATIONS, GEMM};
+#[doc(hidden)]
+pub use cpu::gemm::multiply_blocks;
 #[cfg(feature = "cuda")]
 #[doc(hidden)]
-pub use cuda::gemm::common_kernels;
+pub use cuda::gemm::{common_kernels, windowed::WindowedProduct};
 pub use gemm::{Gemm, linear, matmul};
 pub use grouped::grouped_matmul;
 pub use int4::{Int4Parts, Int4Weight, int4_matmul, quantize_int4};
@@ -38,3 +45,5 @@ pub use support::{operations, support};
 pub use triangular::Triangular;
 pub use update::{Update, gemv, ger, herk, symm, syrk};
 pub use vector::{axpy, cross, dot, rot, scal, swap, vdot};
+#[doc(hidden)]
+pub use window::Window;

@@ -40,6 +40,17 @@ pub enum Activation {
     Silu,
 }
 
+impl Activation {
+    /// What kernels call it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Relu => "relu",
+            Self::Gelu => "gelu",
+            Self::Silu => "silu",
+        }
+    }
+}
+
 /// How exactly float32 operands are multiplied.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]

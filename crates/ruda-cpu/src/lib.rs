@@ -17,7 +17,7 @@ pub use isa::{Isa, streamed, vectorized};
 pub use machine::{l2_cache_bytes, memory_limit, processor_name};
 pub use process::{PerProcess, fork_generation};
 pub use scratch::{SCRATCH_BYTES, with_scratch};
-pub use threads::{num_threads, parallel_for, set_num_threads, try_parallel_for};
+pub use threads::{free_threads, num_threads, parallel_for, set_num_threads, try_parallel_for};
 pub use transpose::transpose;
 
 /// Reports a bad `RUDA_CPU_ISA` or `RUDA_NUM_THREADS`.

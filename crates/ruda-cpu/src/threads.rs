@@ -57,6 +57,12 @@ fn default_threads() -> Result<usize> {
     }
 }
 
+/// Like [`num_threads`], but one while the pool is busy, as it is within a task.
+#[inline]
+pub fn free_threads() -> Result<usize> {
+    num_threads().map(|count| if count > 1 && POOL.get().workers.is_locked() { 1 } else { count })
+}
+
 /// Sets how many threads a call may use, for the whole process. Results do not depend on it.
 pub fn set_num_threads(count: usize) -> Result<()> {
     ensure!((1..=MAX_THREADS).contains(&count), Value, "the thread count must be from 1 to {MAX_THREADS}");

@@ -23,4 +23,4 @@ pub use gpu::{Arch, Gpu, Limits};
 pub use nvrtc::{add_search_directories, compiler_version};
 pub use source::{Source, type_name};
 pub use stream::{Event, Stream};
-pub use tensor_map::{MapElement, TensorMap};
+pub use tensor_map::{ImageAxis, MapElement, TensorMap};

@@ -85,9 +85,15 @@ impl Results for Tensor {
     }
 }
 
-impl Results for (Tensor, Tensor) {
-    fn returned(self, device: Device, _: Option<&Tensor>) -> Result<Self> {
-        Ok((self.0.to(device)?, self.1.to(device)?))
+impl<A: Results, B: Results> Results for (A, B) {
+    fn returned(self, device: Device, out: Option<&Tensor>) -> Result<Self> {
+        Ok((self.0.returned(device, out)?, self.1.returned(device, None)?))
+    }
+}
+
+impl<R: Results> Results for Option<R> {
+    fn returned(self, device: Device, out: Option<&Tensor>) -> Result<Self> {
+        self.map(|results| results.returned(device, out)).transpose()
     }
 }
 

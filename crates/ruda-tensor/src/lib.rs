@@ -1,5 +1,6 @@
 //! Tensors on any device, the streams that order work on them, and the engine that walks them.
 
+mod arena;
 #[cfg(feature = "ascend")]
 #[doc(hidden)]
 pub mod ascend;
@@ -20,6 +21,8 @@ mod tensor;
 mod traversal;
 mod view;
 
+#[doc(hidden)]
+pub use arena::{measure_workspace, reusing_workspace, within_workspace};
 pub use detour::{Detour, Results, Site, unless_declined};
 pub use device::{DeviceInfo, device_info, devices, devices_of, empty_cache, memory_stats, synchronize};
 pub use event::Event;

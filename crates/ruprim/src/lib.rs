@@ -56,6 +56,8 @@ pub use cuda::common_kernels;
 pub use elementwise::{Apply, Function, clip, functions::*, round, r#where};
 #[doc(hidden)]
 pub use elementwise::{Brief, BriefOperand};
+#[doc(hidden)]
+pub use lookup::{as_indices, check_range};
 pub use pad::{Padding, pad};
 pub use reduce::{Reduce, Reduction};
 use ruda_tensor::{Detour, Tensor};

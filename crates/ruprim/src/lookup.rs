@@ -15,7 +15,7 @@ pub(crate) fn bad_index(index: i64, len: i64) -> Error {
 }
 
 /// Integers as int32 or int64.
-pub(crate) fn as_indices(name: &str, indices: &Tensor) -> Result<Tensor> {
+pub fn as_indices(name: &str, indices: &Tensor) -> Result<Tensor> {
     // An empty list has NumPy's default dtype.
     ensure!(
         is_integer(indices.dtype()) || indices.size() == 0,
@@ -32,7 +32,7 @@ pub(crate) fn as_indices(name: &str, indices: &Tensor) -> Result<Tensor> {
 }
 
 /// Refuses signed integers outside `range`. The fault's bound is one past its end. On a GPU it is raised later.
-pub(crate) fn check_range(values: &Tensor, range: RangeInclusive<i64>, fault: Fault) -> Result<()> {
+pub fn check_range(values: &Tensor, range: RangeInclusive<i64>, fault: Fault) -> Result<()> {
     debug_assert_eq!(values.dtype().kind(), Kind::Signed);
     if values.size() == 0 { Ok(()) } else { dispatch!(values.device(), lookup::check_range(values, range, fault)) }
 }

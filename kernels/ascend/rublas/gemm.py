@@ -6,19 +6,12 @@ eleven bits each. A line is a row of `a` or a column of `b`.
 
 from __future__ import annotations
 
-from kernels.ascend.ruda import floats
+from kernels.ascend.ruda import activations, floats
 from kernels.ascend.ruda.move import numbers
 from kernels.ascend.ruda.te import PRECISE, Value, dsl, operator
 
 # Each term is this much smaller than the one before, and is stored this much larger.
 TERM_RATIO = 2.0**11
-# A least-squares fit of Q(x) * exp(x^2 / 2) / t in t = 1 / (1 + 0.3125 x), where Q is the normal distribution's tail.
-# Its relative error is under 6e-8 up to 14.5, beyond which float32 has no Q.
-TAIL_SLOPE, TAIL_LIMIT = 0.3125, 14.5
-TAIL = (
-    *(0.124668316, 0.124684752, 0.112500538, 0.0868573278, 0.0659467539),
-    *(-0.0239322741, 0.102443788, -0.174023274, 0.101957373, -0.0211033278),
-)
 
 
 @operator
@@ -61,16 +54,6 @@ def unscale(total: Value, *inverses: Value) -> Value:
     return total * inverse * inverse
 
 
-def _gelu(x: Value) -> Value:
-    size = abs(x).at_most(TAIL_LIMIT)
-    t = floats.reciprocal(size * TAIL_SLOPE + 1)
-    return x.at_least(0) - size * t * floats.polynomial(t, TAIL) * floats.exp(size * size * -0.5)
-
-
-def _silu(x: Value) -> Value:
-    return x * floats.sigmoid(x, floats.exp(-abs(x)))
-
-
 @operator
 def finish(*operands: Value, flags: list[bool], names: list[str], activation: str | None) -> Value:
     """`activation(alpha * product + beta * c)`. `names` says which of the four are given."""
@@ -78,6 +61,4 @@ def finish(*operands: Value, flags: list[bool], names: list[str], activation: st
     total = given["product"] * given["alpha"] if "alpha" in given else given["product"]
     if "c" in given:
         total += given["c"] * given["beta"] if "beta" in given else given["c"]
-    if activation == "relu":
-        return total.at_least(0)
-    return {"gelu": _gelu, "silu": _silu}[activation](total) if activation else total
+    return activations.BY_NAME[activation](total) if activation else total

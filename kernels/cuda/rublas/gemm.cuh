@@ -2,8 +2,10 @@
 //
 // Macros: A_TYPE, B_TYPE, SUM_TYPE and OUT_TYPE; C_TYPE if there is an addend; ACTIVATION (identity, relu, gelu or
 // silu); CONJUGATE_A and CONJUGATE_B; A_ALONG_K and B_ALONG_K, which say that an operand's shorter stride is along k;
-// OFFSET_TYPE if runs of the rows of a each meet their own b.
+// OFFSET_TYPE if runs of the rows of a each meet their own b; WINDOW_RANK if a is the windows of images.
 #pragma once
+#include "rublas/windows.cuh"
+#include "ruda/activations.cuh"
 #include "ruda/fault.cuh"
 using namespace ruda;
 
@@ -43,6 +45,7 @@ struct Problem {
   i64 offset_stride;
   Reporter bad_offset;
   bool alpha_is_one, beta_is_one;
+  Windows windows;
 
   template <class Index>
   INLINE Batch batch(Index index) const {
@@ -126,6 +129,28 @@ template <int Rows, int Columns> using Walk = Tiling<Rows, Columns>;
 INLINE void check_offsets(const Problem&) {}
 #endif
 
+#ifdef WINDOW_RANK
+constexpr bool kWindowed = true;
+#else
+constexpr bool kWindowed = false;
+#endif
+
+// Finds the elements of a tile's stages of a, if that is windows.
+struct Gather {
+  const Windows& windows;
+  const A* images;
+  int first_line, first_step;
+
+  INLINE Gather(const Problem& p, const Tile& tile)
+      : windows(p.windows), images(p.a.at<A>(tile.batch, 0, 0)), first_line(tile.row), first_step(tile.first_step) {}
+
+  // Leaves `inside` true only if the element is not padding.
+  INLINE const A* at(int line, int step, bool& inside) const {
+    line += first_line, step += first_step;
+    return images + windows.offset(A_ALONG_K ? line : step, A_ALONG_K ? step : line, inside);
+  }
+};
+
 // Integers wrap, as NumPy's do.
 template <class T>
 INLINE T add_product(T sum, T a, T b) {
@@ -150,26 +175,6 @@ template <bool Conjugate, class T>
 INLINE T conjugate_if(T x) {
   if constexpr (Conjugate && is_complex<T>) x.im = -x.im;
   return x;
-}
-
-template <class T> INLINE T identity(T x) { return x; }
-template <class T> INLINE T relu(T x) { return x < 0 ? 0 : x; }
-INLINE f32 silu(f32 x) { return __fdividef(x, 1 + expf(-x)); }
-
-// Inlined for each of a thread's sums, these would take seconds to compile.
-__noinline__ f64 silu(f64 x) { return x / (1 + exp(-x)); }
-__noinline__ f64 gelu(f64 x) { return x * normcdf(x); }
-
-// The fit of `normal_cdf` in crates/ruda-cpu/src/math.rs: a third the instructions of `normcdff`.
-INLINE f32 gelu(f32 x) {
-  constexpr f32 kTail[] = {0.09974225f,  0.09960552f,   0.094547205f, 0.07667504f,  0.07264069f,
-                           0.039798513f, -0.005358573f, 0.07794456f,  -0.07438733f, 0.018792134f};
-  const f32 t = __fdividef(1.0f, fmaf(0.25f, fabsf(x), 1.0f));
-  f32 tail = kTail[9];
-#pragma unroll
-  for (int i = 8; i >= 0; --i) tail = fmaf(tail, t, kTail[i]);
-  tail *= t * exp2f(-0.72134752f * x * x);
-  return x * (x < 0 ? tail : 1 - tail);
 }
 
 // The result's element, before its cast. An element past the edge reads the addend at the edge.

@@ -25,11 +25,14 @@ struct Operand {
   // The line of a thread's `i`th sum, given its place along the square.
   INLINE static int owned(int place, int i) { return (i / kRun * kSide + place) * kRun + i % kRun; }
 
-  INLINE void fetch(int steps_left) {
+  template <bool Gathered = false>
+  INLINE void fetch(int steps_left, const Gather* gather = nullptr) {
 #pragma unroll
     for (int i = 0; i < kLoads; ++i) {
-      const bool inside = line_of(i) < lines && step_of(i) < steps_left;
-      fetched[i] = inside ? load(first + line_of(i) * line_stride + step_of(i) * step_stride) : T{};
+      bool inside = line_of(i) < lines && step_of(i) < steps_left;
+      const T* source = first + line_of(i) * line_stride + step_of(i) * step_stride;
+      if constexpr (Gathered) source = gather->at(line_of(i), step_of(i), inside);
+      fetched[i] = inside ? load(source) : T{};
     }
     first += DEPTH * step_stride;
   }
@@ -68,13 +71,15 @@ __global__ __launch_bounds__(kThreads, 2) void gemm_general(const __grid_constan
   await_previous_kernel();
 
   Sum sums[Left::kOwn][Right::kOwn] = {};
-  a.fetch(tile.depth);
+  Gather gather(p, tile);
+  a.fetch<kWindowed>(tile.depth, &gather);
   b.fetch(tile.depth);
   for (int left = tile.depth, stage = 0; left > 0; left -= DEPTH, stage ^= 1) {
     a.stage(a_stages[stage]);
     b.stage(b_stages[stage]);
     __syncthreads();
-    a.fetch(left - DEPTH);
+    gather.first_step += DEPTH;
+    a.fetch<kWindowed>(left - DEPTH, &gather);
     b.fetch(left - DEPTH);
 #pragma unroll
     for (int step = 0; step < DEPTH; ++step) {

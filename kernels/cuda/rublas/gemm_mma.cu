@@ -65,7 +65,7 @@ struct Operand {
 
   // Starts share `share` of `Shares` of a stage's copies, which are called for in order. Past an edge are zeros.
   template <int Shares>
-  INLINE void copy(u8* stage, int share) {
+  INLINE void copy(u8* stage, int share, const Gather& gather) {
     constexpr int kShare = (kPasses + Shares - 1) / Shares;
 #pragma unroll(CopyBytes < 4 ? 8 : kShare)
     for (int i = 0; i < kShare; ++i) {
@@ -74,8 +74,13 @@ struct Operand {
 #pragma unroll
       for (int byte = 0; byte < kRowBytes; byte += kThreadsInRow * CopyBytes) {
         const u32 target = shared_address(stage) + swizzled(own_row() * kPitch + own_byte(), row * kPitch + byte);
-        const bool inside = row < rows_left && byte < bytes_left;
-        if (kRows >= kRowsInPass || own_row() < kRows) copy_async<CopyBytes>(target, source + byte, inside);
+        bool inside = row < rows_left && byte < bytes_left;
+        const void* from = source + byte;
+        if constexpr (kWindowed && IsLeft) {
+          const int down = own_row() + row, along = (own_byte() + byte) / sizeof(A);
+          from = gather.at(AlongK ? down : along, AlongK ? along : down, inside);
+        }
+        if (kRows >= kRowsInPass || own_row() < kRows) copy_async<CopyBytes>(target, from, inside);
       }
       source += pass_bytes;
     }
@@ -229,14 +234,15 @@ __global__ __launch_bounds__(kThreads, RESIDENTS) void gemm_mma(const __grid_con
          tile.end_row - tile.row, tile.depth);
   Right b(p.b.at<A>(tile.batch, tile.first_step, tile.column), p.b.column_stride, p.b.row_stride,
           int(p.n) - tile.column, tile.depth);
-  const auto end_stage = [&] { a.advance(), b.advance(), commit_copies(); };
+  Gather gather(p, tile);
+  const auto end_stage = [&] { a.advance(), b.advance(), gather.first_step += DEPTH, commit_copies(); };
   await_previous_kernel();
 
   int reading = 0, writing = 0;
 #pragma unroll 1
   for (; writing < (STAGES - 1) * kStageBytes; writing += kStageBytes) {
-    a.copy<1>(stages + writing, 0);
-    b.copy<1>(stages + writing + Left::kBytes, 0);
+    a.copy<1>(stages + writing, 0, gather);
+    b.copy<1>(stages + writing + Left::kBytes, 0, gather);
     end_stage();
   }
   await_copies<STAGES - 2>();
@@ -258,8 +264,8 @@ __global__ __launch_bounds__(kThreads, RESIDENTS) void gemm_mma(const __grid_con
       const auto read_next = [&] { return Slice(stages + reading, row, column, (slice + 1) % kSlices); };
       const Slice early = kReadsAhead ? read_next() : current;
       if (slice < kSlices - 1) {
-        a.copy<kSlices - 1>(stages + writing, slice);
-        b.copy<kSlices - 1>(stages + writing + Left::kBytes, slice);
+        a.copy<kSlices - 1>(stages + writing, slice, gather);
+        b.copy<kSlices - 1>(stages + writing + Left::kBytes, slice, gather);
       }
       if (slice == kSlices - 2) end_stage();
 #pragma unroll

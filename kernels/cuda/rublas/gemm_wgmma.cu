@@ -41,6 +41,13 @@ INLINE void load_box(const TensorMap& map, const Matrix& matrix, Batch batch, in
                     matrix.outer_stride ? batch.outer : 0);
 }
 
+INLINE void load_windows(const TensorMap& map, const Windows& windows, int group, int line, int step, void* target,
+                         Barrier& filled) {
+  const Place corner = windows.corner(A_ALONG_K ? line : step), tap = windows.tap(A_ALONG_K ? step : line);
+  map.load_windows<3 - Windows::kFirstAxis>(target, filled, corner.rest, corner.at, tap.at,
+                                            group * windows.channels + tap.rest);
+}
+
 INLINE void produce(const Problem& p, const TensorMap& a, const TensorMap& b, Shared& shared) {
   RingPosition<STAGES> ring;
   for_each_tile(p, [&](const Tile& tile) {
@@ -51,7 +58,9 @@ INLINE void produce(const Problem& p, const TensorMap& a, const TensorMap& b, Sh
       filled.arrive_expecting(sizeof(Stage));
 #pragma unroll
       for (int box = 0; box < kGroups; ++box) {
-        load_box<A_ALONG_K, 1>(a, p.a, tile.batch, tile.row + 64 * box, step, stage.a[box], filled);
+        const int line = tile.row + 64 * box;
+        if constexpr (kWindowed) load_windows(a, p.windows, tile.batch.inner, line, step, stage.a[box], filled);
+        else load_box<A_ALONG_K, 1>(a, p.a, tile.batch, line, step, stage.a[box], filled);
       }
 #pragma unroll
       for (int box = 0; box < TILE_COLUMNS / 64; ++box) {

@@ -78,6 +78,20 @@ struct alignas(64) TensorMap {
 #undef RUDA_LOAD
   }
 
+  // Loads some channels at one tap of each window from `corner` on. Both are a depth, a height and a width.
+  template <int Rank>
+  INLINE void load_windows(void* target, Barrier& barrier, int image, const int (&corner)[3], const int (&tap)[3],
+                           int channel) const {
+#define RUDA_LOAD(rank, coordinates, offsets)                                                                       \
+  asm volatile("cp.async.bulk.tensor." rank ".shared::cluster.global.im2col.mbarrier::complete_tx::bytes [%0], "    \
+               "[%1, {%3, " coordinates ", %7}], [%2], {" offsets "};" ::"r"(shared_address(target)), "l"(this),    \
+               "r"(shared_address(&barrier)), "r"(channel), "r"(corner[2]), "r"(corner[1]), "r"(corner[0]),         \
+               "r"(image), "h"(u16(tap[2])), "h"(u16(tap[1])), "h"(u16(tap[0])) : "memory")
+    if constexpr (Rank == 2) RUDA_LOAD("4d", "%4, %5", "%8, %9");
+    else RUDA_LOAD("5d", "%4, %5, %6", "%8, %9, %10");
+#undef RUDA_LOAD
+  }
+
   // Stores a box, as one group for `await_store_reads`.
   INLINE void store(const void* source, int x, int y, int z, int w) const {
     asm volatile("cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%0, {%2, %3, %4, %5}], [%1];\n"
@@ -111,9 +125,10 @@ INLINE void release_registers() { asm volatile("setmaxnreg.dec.sync.aligned.u32 
 template <int Count>
 INLINE void claim_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Count)); }
 
-// Describes swizzled boxes of 64 rows, one after another, to wgmma. Adding n moves it on by 16 n bytes.
+// Describes swizzled boxes, one after another, to wgmma. Adding n moves it on by 16 n bytes.
+template <int Rows = 64>
 INLINE u64 describe_boxes(const void* first) {
-  constexpr u64 kBoxBytes = 64 * 128, kEightRowBytes = 8 * 128, kSwizzle128 = 1;
+  constexpr u64 kBoxBytes = Rows * 128, kEightRowBytes = 8 * 128, kSwizzle128 = 1;
   return (shared_address(first) & 0x3ffff) >> 4 | kBoxBytes >> 4 << 16 | kEightRowBytes >> 4 << 32 | kSwizzle128 << 62;
 }
 
@@ -182,17 +197,19 @@ INLINE void wgmma(S (&sums)[Count], u64 a, u64 b, u32 accumulate) {
   else RUDA_WGMMA("k32.s32.s8.s8", "+r", "")
 }
 
-#define RUDA_WGMMA_FROM(n, types, registers)                                                                \
+#define RUDA_WGMMA_FROM(n, types, registers, turned)                                                        \
   if constexpr (2 * Count == n)                                                                             \
     asm volatile("{ .reg .pred keep;\n setp.ne.b32 keep, %2, 0;\n wgmma.mma_async.sync.aligned.m64n" #n types \
-                 " {" RUDA_SUMS_##n "}, {" registers "}, %1, keep, 1, 1, 0; }"                              \
+                 " {" RUDA_SUMS_##n "}, {" registers "}, %1, keep, 1, 1, " turned "; }"                     \
                  : "+l"(unused), "+l"(b), "+r"(accumulate), RUDA_BIND_##n("+f")                             \
-                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]));
+                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "n"(int(!BAlongK)));
 #define RUDA_WGMMA_FROM_REGISTERS(types) \
-  { RUDA_WGMMA_FROM(128, types, "%67, %68, %69, %70") RUDA_WGMMA_FROM(256, types, "%131, %132, %133, %134") }
+  { RUDA_WGMMA_FROM(64, types, "%35, %36, %37, %38", "%39") RUDA_WGMMA_FROM(128, types, "%67, %68, %69, %70", "%71") \
+    RUDA_WGMMA_FROM(192, types, "%99, %100, %101, %102", "%103")                                                     \
+    RUDA_WGMMA_FROM(256, types, "%131, %132, %133, %134", "%135") }
 
-// The same for a half type, with `a` as mma.sync takes it, and a `b` whose rows run along k.
-template <class T, int Count>
+// The same for a half type, with `a` as mma.sync takes it.
+template <class T, bool BAlongK = true, int Count>
 INLINE void wgmma_from_registers(f32 (&sums)[Count], const u32 (&a)[4], u64 b, u32 accumulate) {
   u64 unused = 0;
   if constexpr (is_same<T, f16>) RUDA_WGMMA_FROM_REGISTERS("k16.f32.f16.f16")

@@ -17,7 +17,7 @@ from ruda._selftest.check import Check, expect_close, expect_equal
 DTYPES = ["float16", "float32", "int8", "bool", "complex64"]
 SHAPE = (37, 70)
 # These depend on the dtype's own precision, so float64 cannot judge them.
-NARROW = ("ruprim.nextafter", "ruprim.histogram", "a cast to float16")
+NARROW = ("ruprim.nextafter", "ruprim.histogram", "a cast to float16", "rublas.quantize_int4", "rublas.int4_matmul")
 
 
 def run(device: ruda.Device, report_path: Path) -> bool:

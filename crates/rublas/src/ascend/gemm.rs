@@ -13,7 +13,10 @@ use crate::{
     gemm::{Matrix, Problem},
 };
 
-static GEMM: Module = te_module!("rublas/gemm.py", FLOATS, MOVE);
+/// What `finish` and other kernels apply.
+pub static ACTIVATIONS: Module = te_module!("ruda/activations.py", FLOATS);
+/// The products, and `finish`.
+pub static GEMM: Module = te_module!("rublas/gemm.py", ACTIVATIONS, FLOATS, MOVE);
 
 /// The float16 terms that hold a float32 exactly. Products of terms whose places add up to this many are dropped.
 const TERMS: usize = 3;
@@ -65,11 +68,7 @@ pub(crate) fn plan(
         program.cast(&product, stored)?
     } else {
         let (names, arrays): (Vec<_>, Vec<_>) = [("product", product)].into_iter().chain(terms).unzip();
-        let activation = problem.activation.map(|activation| match activation {
-            Activation::Relu => "relu",
-            Activation::Gelu => "gelu",
-            Activation::Silu => "silu",
-        });
+        let activation = problem.activation.map(Activation::name);
         program.map(GEMM.entry("finish"), &arrays, stored, json!({"names": names, "activation": activation}))?
     };
     // A narrower integer wraps, so it is the low bytes.

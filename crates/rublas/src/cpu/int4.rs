@@ -2,7 +2,7 @@
 
 use std::{array, cell::RefCell, fmt, ops::Range, slice};
 
-use ruda_core::{Axes, DType, Layout, Result, Scalar};
+use ruda_core::{DType, Layout, Result};
 use ruda_cpu::{
     Isa,
     simd::{self, Target, Vector, prefetch},
@@ -10,14 +10,14 @@ use ruda_cpu::{
 };
 use ruda_tensor::{
     Tensor,
-    cpu::{Cast, Run},
+    cpu::{Block, Cast, Run},
 };
 use ruprim::{Apply, Function};
 
 use super::gemm;
 use crate::{
     arrays::shaped,
-    gemm::{self as product, Matrix},
+    gemm::Matrix,
     int4::{
         layout::{CODE_WORDS, DEPTH, ROWS, ZERO_BITS},
         matmul::Problem,
@@ -26,11 +26,9 @@ use crate::{
 
 /// Beyond this, unpacking the weights again for each few tokens costs more than packing them for the general product.
 const MOST_DIRECT_TOKENS: usize = 40;
-/// The weights in a direct task, and the features and steps of a block.
+/// The weights in a direct task, and the features and float32 steps of a block.
 const TASK_WEIGHTS: usize = 1 << 19;
 const BLOCK: [usize; 2] = [256, 512];
-/// A float32 whose last bit is worth one, so that a code ORed into it is added.
-const CODE_BASE: f32 = (1 << 23) as f32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Config {
@@ -141,11 +139,12 @@ struct Work<'a> {
 /// The codes of one tile for one piece of k, eight steps to a word, and its rows' parameters.
 type Piece<'a> = (&'a [[u32; ROWS]], &'a [u32; ROWS]);
 
-/// A step of a word, less the zero point.
+/// A step of a word, less the zero point. Each is ORed into a float32 in which its lowest bit is worth one.
 #[inline(always)]
 fn level(word: u32, step: usize, parameter: u32) -> f32 {
-    let raised = |code: u32| f32::from_bits(code & ZERO_BITS | CODE_BASE.to_bits());
-    raised(word >> (4 * step)) - raised(parameter)
+    let place = step % 4 * 4;
+    let raised = |bits: u32| f32::from_bits(bits & ZERO_BITS << place | ((1 << (23 - place)) as f32).to_bits());
+    raised(word >> (step / 4 * 16)) - raised(parameter << place)
 }
 
 #[inline(always)]
@@ -252,8 +251,9 @@ impl Work<'_> {
         let out = self.sums.block(0..self.x.rows, features.clone());
         BLOCKS.with_borrow_mut(|block| {
             block.resize(pitch * BLOCK[1], 0.0);
-            (0..self.x.columns).step_by(BLOCK[1]).try_for_each(|first| {
-                let steps = first..self.x.columns.min(first + BLOCK[1]);
+            let depth = BLOCK[1] * size_of::<f32>() / dtype.size();
+            (0..self.x.columns).step_by(depth).try_for_each(|first| {
+                let steps = first..self.x.columns.min(first + depth);
                 for (place, tile) in tiles.clone().enumerate() {
                     for step in steps.clone().step_by(self.problem.weight.piece) {
                         let (piece, at) = (self.piece(tile, step), (step - first) * pitch + place * ROWS);
@@ -268,23 +268,12 @@ impl Work<'_> {
                 }
                 let (a, b) = (
                     self.x.block(0..self.x.rows, steps.clone()),
-                    Matrix::row_major(block.as_ptr() as usize, dtype, steps.len(), features.len(), pitch),
+                    Block::dense(block.as_mut_ptr().cast(), dtype, pitch),
                 );
-                let (one, c) = (Scalar::Bool(true), (first > 0).then_some(out));
-                let part = product::Problem {
-                    batch: Axes::new(),
-                    a,
-                    b,
-                    c,
-                    out,
-                    sum: DType::F32,
-                    alpha: one,
-                    beta: one,
-                    activation: None,
-                    tf32: false,
-                };
-                // SAFETY: the matrices are valid, and the config needs no workspace.
-                unsafe { gemm::launch(&part, gemm::Config::best(&part, self.isa).whole(), 0) }
+                let [a, out] =
+                    [a, out].map(|rows| Block::dense(rows.address as _, rows.dtype, rows.row_stride as usize));
+                // SAFETY: the blocks are valid, and only this task has these sums.
+                unsafe { gemm::multiply_blocks(out, a, b, [self.x.rows, features.len(), steps.len()], first > 0) }
             })
         })
     }

@@ -3,7 +3,7 @@
 use std::{mem::MaybeUninit, slice, sync::OnceLock};
 
 use ruda_core::{DType, Kind, Result};
-use ruda_cpu::{try_parallel_for, vectorized};
+use ruda_cpu::{simd::prefetch, try_parallel_for, vectorized};
 use ruda_tensor::{
     Tensor,
     cpu::{Cast, Run},
@@ -13,6 +13,7 @@ use crate::measure::{Measure, State};
 
 const RUN: usize = 512;
 const TASK: usize = 128 * RUN;
+const PREFETCH_DISTANCE: usize = 4096;
 const LANES: usize = 32;
 
 /// Blue's algorithm: the squares of large and of small numbers are scaled by these, and summed apart.
@@ -34,6 +35,8 @@ pub(crate) fn run(measure: Measure, x: &Tensor, out: &Tensor) -> Result<()> {
             let (count, start) = (RUN.min(len - first), x.address() as *mut u8);
             let source =
                 Run { start: start.wrapping_offset(first as isize * stride * x.dtype().size() as isize), stride };
+            let ahead = source.start.wrapping_add(PREFETCH_DISTANCE);
+            (0..count * x.dtype().size()).step_by(64).for_each(|byte| prefetch(ahead.wrapping_add(byte)));
             // SAFETY: these are elements of `x`, and the buffer has room for their parts.
             let values = unsafe {
                 cast.run(Run::dense(buffer.as_mut_ptr()), source, count);
@@ -102,7 +105,9 @@ fn state_of(measure: Measure, values: &mut [f64], parts: usize, first: usize) ->
 fn sum(values: &[f64], term: impl Fn(f64) -> f64) -> f64 {
     let ((vectors, rest), mut lanes) = (values.as_chunks::<LANES>(), [0.0; LANES]);
     for vector in vectors {
-        lanes = std::array::from_fn(|lane| lanes[lane] + term(vector[lane]));
+        for lane in 0..LANES {
+            lanes[lane] += term(vector[lane]);
+        }
     }
     let quarters: [f64; 8] =
         std::array::from_fn(|lane| (lanes[lane] + lanes[lane + 8]) + (lanes[lane + 16] + lanes[lane + 24]));

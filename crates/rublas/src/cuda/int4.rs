@@ -109,8 +109,9 @@ impl Config {
         let (slabs, mut configs) = (problem.weight.lens()[1], Vec::new());
         for kernel in [8, 16, 32, 64].map(Kernel::Mma).into_iter().filter(|_| limits.arch >= Arch::AMPERE) {
             let residents = (limits.shared_memory + 1024) / (kernel.ring(problem, limits).1 + 1024);
-            let most =
-                (residents * limits.multiprocessors / kernel.blocks(problem).max(1)).min(slabs / PART_SLABS).max(1);
+            // Two blocks on each multiprocessor keep the memory busy.
+            let room = residents.min(2) * limits.multiprocessors;
+            let most = (room / kernel.blocks(problem).max(1)).min(slabs / PART_SLABS).max(1);
             let splits =
                 [most, most.div_ceil(2), 1].map(|parts| Self { kernel, parts: slabs.div_ceil(slabs.div_ceil(parts)) });
             configs.extend(splits.into_iter().filter(|_| residents > 0));

@@ -13,7 +13,7 @@ use ruda_core::{Result, ensure};
 
 /// One way to run a plan. It prints, and what it prints may change in any release.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct MatmulConfig(Choice);
+pub struct MatmulConfig(pub(crate) Choice);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Choice {

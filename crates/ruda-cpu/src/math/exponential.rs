@@ -33,6 +33,13 @@ pub fn exp<T: Real>(x: T) -> T {
     scale(T::one() + p, k)
 }
 
+/// `e^x` for an `x` below 80, or zero where that nears the subnormals, which slow some processors down.
+#[inline(always)]
+pub fn decay<T: Real>(x: T) -> T {
+    let (k, p) = reduce(x);
+    if x < T::of(if T::SINGLE { -80.0 } else { -700.0 }) { T::zero() } else { (T::one() + p) * T::two_to(k) }
+}
+
 /// `e^x - 1`.
 #[inline(always)]
 pub fn expm1<T: Real>(x: T) -> T {

@@ -2,11 +2,13 @@
 //!
 //! None uses a fused multiply-add, so every instruction set gives the same bits.
 
+mod activations;
 mod exponential;
 mod logarithmic;
 mod single;
 
-pub use exponential::{cosh, exp, expm1, sigmoid, sinh, tanh};
+pub use activations::{gelu, gelu_gate, relu, silu};
+pub use exponential::{cosh, decay, exp, expm1, sigmoid, sinh, tanh};
 pub use logarithmic::{acosh, asinh, atanh, log, log1p, log2, logaddexp};
 use num_traits::Float;
 pub use single::{MAX_ANGLE, acos, asin, atan, atan2, cos, erf, hypot, log10, normal_cdf, pow, sin, tan};

@@ -33,7 +33,7 @@ pub(crate) struct Call<'py> {
 /// What is left to do for an array that the call writes.
 enum Written<'py> {
     Torch(Bound<'py, PyAny>),
-    /// A NumPy array that kernels cannot address, and the copy that they write instead.
+    /// An array that kernels cannot address, and the copy that they write instead.
     StandIn {
         target: Bound<'py, PyAny>,
         copy: Bound<'py, PyAny>,
@@ -199,7 +199,7 @@ impl<'py> Call<'py> {
     pub(crate) fn output(&mut self, object: &Bound<'py, PyAny>) -> Outcome<Tensor> {
         let package =
             package_of(object)?.ok_or_else(|| error!(Type, "an output must be an array, not {}", type_name(object)))?;
-        match package {
+        let copy = match package {
             Package::Torch => {
                 ensure!(
                     torch::pending_view(object)?.is_none(),
@@ -207,16 +207,13 @@ impl<'py> Call<'py> {
                     "an output cannot be a lazy conjugate or negative"
                 );
                 self.written.push(Written::Torch(object.clone()));
+                torch::stand_in(object)?
             }
-            Package::NumPy => {
-                if let Some(copy) = numpy::stand_in(object)? {
-                    self.written.push(Written::StandIn { target: object.clone(), copy: copy.clone() });
-                    return self.admit(&copy, package);
-                }
-            }
-            Package::CuPy | Package::Ruda => {}
-        }
-        self.admit(object, package)
+            Package::NumPy => numpy::stand_in(object)?,
+            Package::CuPy | Package::Ruda => None,
+        };
+        self.written.extend(copy.clone().map(|copy| Written::StandIn { target: object.clone(), copy }));
+        self.admit(copy.as_ref().unwrap_or(object), package)
     }
 
     /// Sends the work to the stream that the user named, if any.

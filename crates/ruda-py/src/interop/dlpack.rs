@@ -131,6 +131,10 @@ impl Description {
         device_of(self.device.into())
     }
 
+    pub(super) fn is_aligned(&self) -> bool {
+        self.dtype().map_or(true, |dtype| (self.data as usize).is_multiple_of(dtype.part_size()))
+    }
+
     fn dtype(&self) -> ruda::Result<DType> {
         let Self { code, bits, lanes, .. } = *self;
         let plain = KINDS.iter().find(|kind| kind.0 == code).and_then(|kind| DType::of(kind.1, usize::from(bits / 8)));

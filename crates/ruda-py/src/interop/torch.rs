@@ -127,10 +127,22 @@ pub(super) fn import(object: &Bound<'_, PyAny>) -> Outcome<(Tensor, Option<Strea
         })?;
         let description = description.assume_init();
         let device = description.device()?;
+        if !description.is_aligned() {
+            return import(&object.call_method0("clone")?);
+        }
         let stream = current_stream(py, device)?;
         let tensor = description.to_tensor(Box::new(object.clone().unbind()), true, stream.clone(), true)?;
         Ok((tensor, (device != Device::Cpu).then_some(stream)))
     }
+}
+
+/// A copy of a tensor whose elements are not aligned, as those of a mapped file may not be.
+pub(super) fn stand_in<'py>(object: &Bound<'py, PyAny>) -> PyResult<Option<Bound<'py, PyAny>>> {
+    let number = |name| object.call_method0(name)?.extract::<usize>();
+    let py = object.py();
+    let is_unaligned = object.getattr(intern!(py, "is_cpu"))?.is_truthy()?
+        && number(intern!(py, "data_ptr")).unwrap_or(0) % number(intern!(py, "element_size"))? != 0;
+    is_unaligned.then(|| object.call_method0("clone")).transpose()
 }
 
 /// This needs the exchange table.

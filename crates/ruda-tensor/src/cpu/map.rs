@@ -30,7 +30,9 @@ pub struct Loop {
     pub dtypes: [DType; OPERANDS],
     /// An element's time, as a multiple of a copy's.
     pub cost: usize,
-    /// Takes the start of each dense run, the result's first, and their length. The result overlaps no input.
+    /// Whether the result may be an input's very run. Otherwise it overlaps none.
+    pub works_in_place: bool,
+    /// Takes the start of each dense run, the result's first, and their length.
     pub run: unsafe fn([*mut u8; OPERANDS], usize),
 }
 
@@ -54,7 +56,8 @@ pub unsafe fn map(traversal: &Traversal, function: &Loop) -> Result<()> {
     let (count, inner) = (1 + traversal.inputs.len(), traversal.axes[traversal.axes.len() - 1]);
     let usable = |index: usize| {
         let (address, dtype) = places[index];
-        dtype == function.dtypes[index] && inner.strides[index] == 1 && (index == 0 || address != places[0].0)
+        let is_read_too = index == 0 && places[1..count].iter().any(|input| input.0 == address);
+        dtype == function.dtypes[index] && inner.strides[index] == 1 && (function.works_in_place || !is_read_too)
     };
     let largest = function.dtypes[..count].iter().fold(1, |size, dtype| dtype.size().max(size));
     let all_usable = (0..count).all(usable);

@@ -3,6 +3,8 @@
 mod block;
 mod cast;
 mod fill;
+#[doc(hidden)]
+pub mod loops;
 mod map;
 mod tiles;
 

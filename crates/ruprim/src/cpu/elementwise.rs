@@ -57,10 +57,10 @@ pub(crate) fn find(kernel @ Kernel { function, dtype }: Kernel) -> Loop {
 
 fn of_any_number(function: Function, dtype: DType) -> Option<Loop> {
     Some(with_type!(dtype, T in numbers => match function {
-        Add => looped!(light |a: T, b: T| a.plus(b)),
-        Subtract => looped!(light |a: T, b: T| a.minus(b)),
-        Multiply => looped!(light |a: T, b: T| a.times(b)),
-        MultiplyAdd => looped!(light |a: T, b: T, c: T| a.times(b).plus(c)),
+        Add => looped!(updating |a: T, b: T| a.plus(b)),
+        Subtract => looped!(updating |a: T, b: T| a.minus(b)),
+        Multiply => looped!(updating |a: T, b: T| a.times(b)),
+        MultiplyAdd => looped!(updating |a: T, b: T, c: T| a.times(b).plus(c)),
         Square => looped!(light |x: T| x.times(x)),
         Minimum => looped!(light |a: T, b: T| a.lesser(b)),
         Maximum => looped!(light |a: T, b: T| a.greater(b)),
@@ -154,7 +154,7 @@ fn of_each_float(function: Function, single: bool) -> Loop {
                             redo_large_angles(runs, len, libm::$name);
                         }
                     };
-                    Loop { dtypes: [DType::F32; 4], cost: 4, run }
+                    Loop { dtypes: [DType::F32; 4], cost: 4, works_in_place: false, run }
                 }
                 false => looped!(scalar |x: f64| libm::$name(x)),
             }

@@ -29,7 +29,6 @@ pub(crate) mod elementwise;
 mod fold;
 mod key;
 pub(crate) mod lookup;
-mod loops;
 pub(crate) mod nonzero;
 mod number;
 pub(crate) mod reduce;
@@ -40,6 +39,7 @@ pub(crate) mod sort;
 pub(crate) mod tally;
 pub(crate) mod top;
 
+use ruda_tensor::cpu::loops;
 use std::{ops::Range, slice};
 
 use ruda_core::{Result, error};

@@ -33,6 +33,8 @@ pub(super) struct Blocking {
     /// The columns of `b` that every strip of `a` meets in turn.
     width: usize,
     pub(super) packs_a: bool,
+    /// The product is added to the sums.
+    pub(super) accumulates: bool,
 }
 
 impl Blocking {
@@ -51,6 +53,7 @@ impl Blocking {
             tile_columns: tiles.columns,
             depth: k.max(1),
             width: b.columns,
+            accumulates: false,
             packs_a: format.unsigned_b || !format.matches_rows_of(a),
         };
         let b_bytes = k.saturating_mul(b.columns).saturating_mul(b.dtype.size());
@@ -65,7 +68,8 @@ impl Blocking {
             // Few rows at a time keep the reads of a large `b` sequential; a narrow one is so anyway.
             (Path::Streamed, _) if b_bytes > 32 << 10 => {
                 let row_bytes = b.columns * b.dtype.size();
-                let streams = if isa.has_avx512() || b.pitch() % ALIASING_PITCH != 0 { 32 } else { 8 };
+                let collide = b.pitch() % ALIASING_PITCH == 0 && !isa.has_avx512();
+                let streams = if a.rows == 1 { 4 } else { [32, 8][usize::from(collide)] };
                 blocking.depth = if row_bytes > PREFETCH_DISTANCE { streams } else { 256.min((16 << 10) / row_bytes) };
                 if a.rows > tiles.rows {
                     blocking.width = (4 * PREFETCH_DISTANCE / b.dtype.size()).next_multiple_of(tiles.columns);
@@ -87,6 +91,10 @@ impl Blocking {
 
     pub(super) fn packs_b(&self) -> bool {
         self.path == Path::Packed
+    }
+
+    pub(super) fn streams_b(&self) -> bool {
+        self.path == Path::Streamed && self.depth <= 32
     }
 
     /// The most rows that a block may have.
@@ -169,7 +177,7 @@ impl Blocking {
                         b_panel: b_panel as isize,
                         sums: sums.block(rows.clone(), columns.clone()).address as _,
                         sums_pitch: sums.pitch(),
-                        accumulate: steps.start > 0,
+                        accumulate: self.accumulates || steps.start > 0,
                     };
                     // SAFETY: the strip lies in the block, and the kernels are those of this processor.
                     unsafe { self.kernels[rows.len() - 1](&strip) };

@@ -159,13 +159,4 @@ macro_rules! sum {
 
 sum!(i32, i64: |x, y| x.wrapping_add(y), x.wrapping_mul(y), relu = x.max(0));
 sum!(c64, c128: |x, y| x + y, x * y, conjugate = x.conj());
-sum!(f32: |x, y| x + y, x * y,
-    relu = if x < 0.0 { 0.0 } else { x },
-    gelu = x * math::normal_cdf(x),
-    silu = x / (1.0 + math::exp(-x))
-);
-sum!(f64: |x, y| x + y, x * y,
-    relu = if x < 0.0 { 0.0 } else { x },
-    gelu = 0.5 * x * libm::erfc(-x * std::f64::consts::FRAC_1_SQRT_2),
-    silu = x / (1.0 + libm::exp(-x))
-);
+sum!(f32, f64: |x, y| x + y, x * y, relu = math::relu(x), gelu = math::gelu(x), silu = math::silu(x));

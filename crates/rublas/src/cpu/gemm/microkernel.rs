@@ -201,6 +201,9 @@ where
                     prefetch(b[column].add($at).wrapping_byte_add(PREFETCH_DISTANCE));
                 }
                 for row in 0..ROWS {
+                    if COLUMNS == 1 {
+                        prefetch(a[row].add($at).wrapping_byte_add(PREFETCH_DISTANCE));
+                    }
                     let factors = V::$load(a[row].add($at) $(, $lanes)?);
                     for column in 0..COLUMNS {
                         sums[row][column] = sums[row][column].add_product(factors, loaded[column]);

@@ -16,8 +16,9 @@ use std::{ops::Range, ptr, sync::OnceLock};
 
 use block::{Blocking, SUMS_BYTES};
 pub(crate) use config::Config;
-use ruda_core::Result;
-use ruda_cpu::{Isa, num_threads, parallel_for, with_scratch};
+use ruda_core::{Axes, Result};
+use ruda_cpu::{Isa, free_threads, parallel_for, with_scratch};
+use ruda_tensor::cpu::Block;
 
 use crate::gemm::{Matrix, Problem};
 
@@ -26,6 +27,8 @@ const WORK_PER_THREAD: usize = 1 << 17;
 /// What loading an element from memory, and packing it, cost in multiply-adds.
 const LOAD_COST: usize = 4;
 const PACK_COST: usize = 16;
+/// The cost of starting on a row of a `b` that is read where it lies, before the processor prefetches it.
+const RUN_COST: usize = 2048;
 /// The cost of starting a block.
 const BLOCK_COST: usize = 1024;
 
@@ -48,6 +51,30 @@ pub(crate) unsafe fn launch(problem: &Problem, config: Config, workspace: usize)
     }
     // SAFETY: by the contract.
     unsafe { Job::new(problem, config, conjugate_sums, workspace, isa)?.run() }
+}
+
+/// Sets `out` to the product of two blocks, or adds that to it. `out` has dense rows, and the dtype of the sums.
+///
+/// # Safety
+/// The blocks are valid as `m` by `n`, `m` by `k` and `k` by `n`, and nothing else uses `out`, which is not empty.
+pub unsafe fn multiply_blocks(out: Block, a: Block, b: Block, [m, n, k]: [usize; 3], accumulate: bool) -> Result<()> {
+    let [out, a, b] = [(out, m, n), (a, m, k), (b, k, n)].map(|(Block { start, dtype, strides }, rows, columns)| {
+        let [row_stride, column_stride] = strides;
+        Matrix { address: start as usize, dtype, rows, columns, row_stride, column_stride, conjugate: false }
+    });
+    let (one, isa, sum) = (true.into(), Isa::current()?, out.dtype);
+    let mut problem =
+        Problem { batch: Axes::new(), a, b, c: None, out, sum, alpha: one, beta: one, activation: None, tf32: false };
+    let config = Config::best(&problem, isa).whole();
+    if config.transposed {
+        problem.c = accumulate.then_some(out);
+        // SAFETY: by the contract; the config needs no workspace.
+        return unsafe { launch(&problem, config, 0) };
+    }
+    let mut job = Job::new(&problem, config, false, 0, isa)?;
+    (job.sums, job.blocking.accumulates) = (Sums::Result, accumulate);
+    // SAFETY: likewise.
+    unsafe { job.run() }
 }
 
 struct Job<'a> {
@@ -90,7 +117,7 @@ impl<'a> Job<'a> {
             Sums::Scratch
         };
         let work = ((m * n + LOAD_COST * (m + n)).saturating_mul(k + 1)).saturating_add(BLOCK_COST);
-        let threads = num_threads()?.min(work.saturating_mul(problem.batch_count()) / WORK_PER_THREAD).max(1);
+        let threads = free_threads()?.min(work.saturating_mul(problem.batch_count()) / WORK_PER_THREAD).max(1);
         let mut job = Self { problem, blocking, conjugate_sums, sums, parts, part_depth, threads, block: [m, n] };
         if threads > 1 || !job.fits(m, n) {
             job.block = job.cheapest_block();
@@ -117,6 +144,7 @@ impl<'a> Job<'a> {
         };
         let edge_cost = |packs| if packs { PACK_COST } else { LOAD_COST } as f64;
         let (row_cost, column_cost) = (edge_cost(blocking.packs_a), edge_cost(blocking.packs_b()));
+        let run_cost = if blocking.streams_b() { RUN_COST } else { 0 } as f64;
         let products = self.problem.batch_count() * self.parts;
         let enough = |blocks: usize| products * blocks >= 8 * self.threads;
         let mut best = (f64::INFINITY, [1, 1]);
@@ -124,7 +152,7 @@ impl<'a> Job<'a> {
             let mut widest = None;
             for (columns, across) in sides(n, blocking.tile_columns).filter(|side| self.fits(rows, side.0)) {
                 let (height, width) = (rows as f64, columns as f64);
-                let each = height * width + row_cost * height + column_cost * width;
+                let each = height * width + row_cost * height + column_cost * width + run_cost;
                 // Threads never finish quite together, so a part of the last block is lost.
                 let rounds = (products * down * across).div_ceil(self.threads) as f64 + 0.15;
                 if each * rounds < best.0 {

@@ -5,6 +5,7 @@ use std::mem::MaybeUninit;
 use ruda_core::{Axis, DType, Scalar};
 use ruda_cuda::Reporter;
 
+use super::windowed::{WindowArguments, Windows};
 use crate::gemm::{Matrix, Problem};
 
 /// The batch axes that one launch covers. Any others are a loop of launches.
@@ -31,6 +32,7 @@ pub(super) struct Arguments {
     offset_stride: isize,
     bad_offset: MaybeUninit<Reporter>,
     factor_is_one: [bool; 2],
+    windows: MaybeUninit<WindowArguments>,
 }
 
 /// How k is cut. No part is empty, unless k is.
@@ -41,6 +43,14 @@ pub(super) struct Split {
     pub(super) depth: usize,
     /// The elements from one part's sums to the next's.
     pub(super) stride: usize,
+}
+
+/// How a kernel finds its operands.
+#[derive(Clone, Copy)]
+pub(super) enum Addressing<'a> {
+    Strided,
+    Grouped(Offsets),
+    Windowed(&'a Windows),
 }
 
 /// The rows at which the groups of a grouped product start.
@@ -59,7 +69,8 @@ pub(super) fn batch_axes(problem: &Problem) -> [Axis<4>; BATCH_AXES] {
 }
 
 impl Arguments {
-    pub(super) fn new(problem: &Problem, split: Split, offsets: Option<Offsets>) -> Self {
+    pub(super) fn new(problem: &Problem, split: Split, addressing: Addressing) -> Self {
+        let offsets = if let Addressing::Grouped(offsets) = addressing { Some(offsets) } else { None };
         let [inner, outer] = batch_axes(problem);
         let matrix = |index: usize, matrix: Option<Matrix>| {
             matrix.map_or_else(MatrixArguments::default, |matrix| MatrixArguments {
@@ -84,6 +95,10 @@ impl Arguments {
             offset_stride: offsets.map_or(0, |offsets| offsets.stride),
             bad_offset: offsets.map_or(MaybeUninit::zeroed(), |offsets| MaybeUninit::new(offsets.reporter)),
             factor_is_one: factors.map(|factor: Scalar| factor.equals(1.0)),
+            windows: match addressing {
+                Addressing::Windowed(windows) => MaybeUninit::new(windows.arguments()),
+                _ => MaybeUninit::zeroed(),
+            },
         }
     }
 }

@@ -113,9 +113,12 @@ mod tests {
                 }
             }
         }
-        let grouped = jobs.iter().step_by(9).cloned().collect::<Vec<_>>();
-        for (mut instance, arch) in grouped {
-            instance.offsets = Some(DType::I32);
+        let addressed = jobs.iter().step_by(7).cloned().collect::<Vec<_>>();
+        for (turn, (mut instance, arch)) in addressed.into_iter().enumerate() {
+            match turn % 4 {
+                0 | 2 => instance.offsets = Some(DType::I32),
+                odd => instance.window_rank = Some(2 + odd / 2),
+            }
             jobs.push((instance, arch));
         }
         let failures = std::sync::Mutex::new(Vec::new());

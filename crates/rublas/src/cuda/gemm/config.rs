@@ -65,7 +65,7 @@ impl Config {
         let problem = &*super::oriented(problem, transposed);
         let mut best = (f64::INFINITY, Self { kernel: Kernel::Direct { lanes: 1 }, transposed, parts: 1 });
         for config in Self::candidates(problem, limits, transposed) {
-            let cycles = config.cycles(problem, limits);
+            let cycles = config.cycles(problem, limits, 1);
             if cycles < best.0 && config.kernel.stages(problem, limits).is_some() {
                 best = (cycles, config);
             }
@@ -87,7 +87,7 @@ impl Config {
     }
 
     /// Each kernel whole, and split so as to fill the GPU. `problem` is already oriented.
-    fn candidates(problem: &Problem, limits: &Limits, transposed: bool) -> impl Iterator<Item = Self> {
+    pub(super) fn candidates(problem: &Problem, limits: &Limits, transposed: bool) -> impl Iterator<Item = Self> {
         let fills_cluster = |kernel: &&Kernel| kernel.cluster() == 1 || problem.a.rows > kernel.tile()[0];
         Kernel::families(problem, limits).into_iter().flatten().filter(fills_cluster).flat_map(move |&kernel| {
             let at_once = match kernel {
@@ -115,8 +115,8 @@ impl Config {
         self.workspace_layout(&super::oriented(problem, self.transposed)).into_iter().fold(0, usize::saturating_add)
     }
 
-    /// The modelled time of an oriented problem.
-    pub(super) fn cycles(self, problem: &Problem, limits: &Limits) -> f64 {
+    /// The modelled time of an oriented problem, whose `a` has each element of its memory so many times.
+    pub(super) fn cycles(self, problem: &Problem, limits: &Limits, repeats: usize) -> f64 {
         let (multiprocessors, products) = (limits.multiprocessors as f64, problem.batch_count() as f64);
         let [m, n, k] = problem.sizes().map(|size| size as f64);
         let [a_size, b_size] = [problem.a, problem.b].map(|matrix| matrix.dtype.size() as f64);
@@ -155,7 +155,8 @@ impl Config {
             Kernel::Mma { tile: [32, 32], .. } | Kernel::Direct { .. } | Kernel::General { .. } => 0.6,
             Kernel::Mma { .. } => 0.85,
         };
-        let memory = products * (m * k * a_size + k * n * b_size) / (efficiency * MEMORY_RATE * multiprocessors);
+        let memory = products * (m * k * a_size / repeats as f64 + k * n * b_size)
+            / (efficiency * MEMORY_RATE * multiprocessors);
         let extra = self.workspace_layout(problem).into_iter().filter(|&bytes| bytes > 0);
         let extra: f64 = extra.map(|bytes| LAUNCH_CYCLES + 2.0 * bytes as f64 / (MEMORY_RATE * multiprocessors)).sum();
         compute.max(memory) + 0.1 * compute.min(memory) + extra

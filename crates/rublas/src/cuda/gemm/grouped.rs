@@ -4,7 +4,7 @@ use ruda_core::{Axes, Axis, Result, ensure};
 use ruda_cuda::{Limits, Stream};
 use ruda_tensor::Tensor;
 
-use super::{Config, Kernel, Offsets, Operand, Split, launch_kernel};
+use super::{Addressing, Config, Kernel, Offsets, Operand, Split, launch_kernel};
 use crate::{
     gemm::{Matrix, Problem},
     grouped::bad_offset,
@@ -43,7 +43,7 @@ pub(crate) fn configs(problem: &Problem, limits: &Limits) -> Result<Vec<Config>>
     let config = |kernel| Config { kernel, transposed: false, parts: 1 };
     let mut configs: Vec<_> = kernels.map(config).collect();
     configs.sort_by_cached_key(|config| {
-        [mean / 2 + 1, mean * 3 / 2 + 1].map(|rows| config.cycles(&typical(rows), limits) as u64).iter().sum::<u64>()
+        [mean / 2 + 1, mean * 3 / 2 + 1].map(|rows| config.cycles(&typical(rows), limits, 1) as u64).iter().sum::<u64>()
     });
     Ok(if configs.is_empty() { vec![config(ANY)] } else { configs })
 }
@@ -66,7 +66,7 @@ pub(crate) unsafe fn launch(problem: &Problem, config: Config, offsets: &Tensor,
             problem,
             config.kernel,
             Split { parts: 1, depth: problem.a.columns, stride: 0 },
-            Some(offsets),
+            Addressing::Grouped(offsets),
             stream,
         )
     }

@@ -17,6 +17,7 @@ pub(super) struct Instance {
     dtypes: [DType; 4],
     addend: Option<DType>,
     pub(super) offsets: Option<DType>,
+    pub(super) window_rank: Option<usize>,
     activation: Option<Activation>,
     conjugate: [bool; 2],
     along_k: [bool; 2],
@@ -40,6 +41,7 @@ impl Instance {
             dtypes: [problem.sum, problem.sum, problem.sum, problem.out.dtype],
             addend: problem.c.map(|c| c.dtype),
             offsets: None,
+            window_rank: None,
             activation: problem.activation,
             conjugate: [false; 2],
             along_k: [false; 2],
@@ -125,14 +127,18 @@ impl Instance {
 
 impl Template for Instance {
     fn source(&self) -> Source {
-        let activation = self.activation.map_or("identity".into(), |function| format!("{function:?}").to_lowercase());
+        let activation = self.activation.map_or("identity", Activation::name);
         let source = (self.kernel_source().header(kernel_file!("rublas/gemm.cuh")))
+            .header(kernel_file!("rublas/windows.cuh"))
+            .header(kernel_file!("ruda/activations.cuh"))
             .header(kernel_file!("ruda/fault.cuh"))
+            .header(kernel_file!("ruda/nest.cuh"))
             .define("ACTIVATION", activation)
             .define("CONJUGATE_A", self.conjugate[0])
             .define("CONJUGATE_B", self.conjugate[1])
             .define("A_ALONG_K", self.along_k[0])
             .define("B_ALONG_K", self.along_k[1]);
+        let source = self.window_rank.into_iter().fold(source, |source, rank| source.define("WINDOW_RANK", rank));
         let types = ["A_TYPE", "B_TYPE", "SUM_TYPE", "OUT_TYPE"].into_iter().zip(self.dtypes);
         let types = types
             .chain(self.addend.map(|dtype| ("C_TYPE", dtype)))

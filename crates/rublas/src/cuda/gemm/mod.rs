@@ -7,10 +7,11 @@ pub(crate) mod grouped;
 mod instance;
 mod kernels;
 mod operand;
+pub(crate) mod windowed;
 
 use std::borrow::Cow;
 
-use arguments::{Arguments, BATCH_AXES, Offsets, Split};
+use arguments::{Addressing, Arguments, BATCH_AXES, Offsets, Split};
 pub use catalogue::common_kernels;
 pub(crate) use config::Config;
 use instance::Instance;
@@ -45,7 +46,7 @@ pub(crate) unsafe fn launch(problem: &Problem, config: Config, workspace: usize,
     }
     if problem.batch.len() <= BATCH_AXES {
         // SAFETY: by the contract.
-        return unsafe { launch_parts(&problem, config, workspace, stream) };
+        return unsafe { launch_parts(&problem, config, Addressing::Strided, workspace, stream) };
     }
     // The longest axes go to the kernel.
     problem.to_mut().batch.sort_by_key(|axis| axis.len);
@@ -59,6 +60,7 @@ pub(crate) unsafe fn launch(problem: &Problem, config: Config, workspace: usize,
             launch_parts(
                 &Problem { batch: Axes::from_slice(inner), a, b, c, out, ..*problem },
                 config,
+                Addressing::Strided,
                 workspace,
                 stream,
             )
@@ -67,11 +69,19 @@ pub(crate) unsafe fn launch(problem: &Problem, config: Config, workspace: usize,
 }
 
 /// The contract is that of [`launch`], for an oriented, aligned problem with few batch axes.
-unsafe fn launch_parts(problem: &Problem, config: Config, workspace: usize, stream: Stream) -> Result<()> {
+unsafe fn launch_parts(
+    problem: &Problem,
+    config: Config,
+    addressing: Addressing,
+    workspace: usize,
+    stream: Stream,
+) -> Result<()> {
     let [m, n, k] = problem.sizes();
     if config.parts == 1 || k == 0 {
         // SAFETY: by the contract.
-        return unsafe { launch_kernel(problem, config.kernel, Split { parts: 1, depth: k, stride: 0 }, None, stream) };
+        return unsafe {
+            launch_kernel(problem, config.kernel, Split { parts: 1, depth: k, stride: 0 }, addressing, stream)
+        };
     }
     let depth = k.div_ceil(config.parts).next_multiple_of(config.kernel.depth(problem));
     let split = Split { parts: k.div_ceil(depth), depth, stride: problem.batch_count() * m * n };
@@ -87,8 +97,8 @@ unsafe fn launch_parts(problem: &Problem, config: Config, workspace: usize, stre
         Launch { block: [width as u32, sharers as u32, 1], ..Launch::linear(split.stride.div_ceil(width), 1, 0) };
     // SAFETY: by the contract; the workspace holds every part's sums, and the argument is `gemm_reduce.cu`'s.
     unsafe {
-        launch_kernel(&partial, config.kernel, split, None, stream)?;
-        reduce.launch(stream, launch, &[Argument::of(&Arguments::new(&total, split, None))])
+        launch_kernel(&partial, config.kernel, split, addressing, stream)?;
+        reduce.launch(stream, launch, &[Argument::of(&Arguments::new(&total, split, Addressing::Strided))])
     }
 }
 
@@ -110,15 +120,20 @@ unsafe fn launch_kernel(
     problem: &Problem,
     kernel: Kernel,
     split: Split,
-    offsets: Option<Offsets>,
+    addressing: Addressing,
     stream: Stream,
 ) -> Result<()> {
     let limits = &stream.gpu().limits;
     let mut instance = Instance::new(kernel, problem, split.parts > 1, limits)
         .ok_or_else(|| error!(Value, "the config \"{kernel}\" needs more shared memory than the device has"))?;
-    instance.offsets = offsets.map(|offsets| offsets.dtype);
-    let tiles =
-        if offsets.is_some() { grouped::most_tiles(problem, kernel) } else { kernel.tiles(problem) * split.parts };
+    let mut tiles = kernel.tiles(problem) * split.parts;
+    match addressing {
+        Addressing::Strided => {}
+        Addressing::Grouped(Offsets { dtype, .. }) => {
+            (instance.offsets, tiles) = (Some(dtype), grouped::most_tiles(problem, kernel))
+        }
+        Addressing::Windowed(windows) => instance.window_rank = Some(windows.rank()),
+    }
     let blocks = match kernel {
         Kernel::Wgmma { .. } => tiles.min(limits.multiprocessors - limits.multiprocessors % kernel.cluster()),
         Kernel::Direct { lanes } => tiles.div_ceil(kernel.threads() / usize::from(lanes)).min(1 << 20),
@@ -126,13 +141,17 @@ unsafe fn launch_kernel(
     };
     let launch = Launch::linear(blocks, kernel.threads(), instance.shared_memory);
     let (a_box_rows, wide_stores) = (instance.a_box_rows, instance.wide_stores);
-    let (function, arguments) = (KERNELS.get(stream.gpu(), instance)?, Arguments::new(problem, split, offsets));
+    let (function, arguments) = (KERNELS.get(stream.gpu(), instance)?, Arguments::new(problem, split, addressing));
     if !matches!(kernel, Kernel::Wgmma { .. }) {
         // SAFETY: by the contract; these kernels take the problem alone.
         return unsafe { function.launch(stream, launch, &[Argument::of(&arguments)]) };
     }
     let [a, b] = Operand::inputs(problem);
-    let (a, b) = (a.tensor_map(stream, a_box_rows)?, b.tensor_map(stream, 64)?);
+    let a = match addressing {
+        Addressing::Windowed(windows) => windows.tensor_map(stream.gpu(), a_box_rows)?,
+        _ => a.tensor_map(stream, a_box_rows)?,
+    };
+    let b = b.tensor_map(stream, 64)?;
     let out = if wide_stores { Operand::output(problem).tensor_map(stream, 16)? } else { TensorMap::UNUSED };
     let arguments = [Argument::of(&a), Argument::of(&b), Argument::of(&out), Argument::of(&arguments)];
     // SAFETY: by the contract; the arguments are those of `gemm_wgmma.cu`.
