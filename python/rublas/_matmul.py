@@ -1,9 +1,7 @@
 """Matrix multiplication."""
 
-from typing import Literal
-
 from ruda import _native
-from ruda._types import Array, DTypeLike, Precision, Transpose
+from ruda._types import Activation, Array, DTypeLike, Precision, Transpose
 
 
 def matmul(
@@ -54,7 +52,7 @@ def linear(
     weight: Array,
     bias: Array | None = None,
     *,
-    activation: Literal["relu", "gelu", "silu"] | None = None,
+    activation: Activation | None = None,
     out: Array | None = None,
     out_dtype: DTypeLike | None = None,
     precision: Precision | None = None,

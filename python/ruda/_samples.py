@@ -13,6 +13,7 @@ import numpy as np
 import rublas
 import ruda
 import ruprim
+from ruda import _layer_samples
 
 Call = Callable[..., Any]
 
@@ -140,6 +141,8 @@ class Sample:
 
 def of_operation(name: str, dtype: str) -> Sample:
     library, _, function = name.partition(".")
+    if library == "rudnn":
+        return Sample(name, dtype, _layer_samples.call_of(function))
     return Sample(name, dtype, CALLS.get(name) or getattr(importlib.import_module(library), function))
 
 
@@ -152,5 +155,5 @@ def native_samples(backend: str, dtypes: Sequence[str], rank: int) -> Iterator[S
             samples += [Sample(name, dtype, call) for name, call in VARIANTS.items()]
         if dtype == "float16":
             samples += [Sample(name, dtype, call) for name, call in HALF_VARIANTS.items()]
-        is_product = ("rublas", "matmul", "linear")
+        is_product = ("rublas", "rudnn", "matmul", "linear")
         yield from (sample for sample in samples if rank == 2 or not sample.name.startswith(is_product))

@@ -16,6 +16,7 @@ StreamLike: TypeAlias = Any
 Axes: TypeAlias = int | Sequence[int] | None
 
 Accumulation: TypeAlias = Literal["sum", "prod", "min", "max"]
+Activation: TypeAlias = Literal["relu", "gelu", "silu"]
 Precision: TypeAlias = Literal["full", "tf32"]
 Side: TypeAlias = Literal["left", "right"]
 Transpose: TypeAlias = Literal["N", "T", "C"]

@@ -10,6 +10,7 @@ mod interop;
 mod kernel;
 mod operators;
 mod rublas;
+mod rudnn;
 mod ruprim;
 mod scalar;
 mod stream;
@@ -46,6 +47,7 @@ mod _native {
             ger, grouped_matmul, iamax, int4_matmul, linear, matmul, nrm2, quantize_int4, rank_k, rot, scal, swap,
             symm, triangular_call, vdot,
         },
+        rudnn::module,
         ruprim::{
             PyPlan, add_elementwise, bincount, compress, concatenate, flip, histogram, nonzero, pad, put_along_axis,
             reduce, repeat, roll, scan, scatter_add, searchsorted, segment_reduce, sort, stack, take, take_along_axis,

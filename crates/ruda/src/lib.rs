@@ -28,6 +28,8 @@ pub use ruda_tensor::{
     Allocator, DeviceInfo, Event, FallbackHandler, Foreign, Operand, Stream, Tensor, device_info, devices, devices_of,
     empty_cache, host_fallbacks, memory_stats, set_fallback_handler, synchronize,
 };
+#[cfg(feature = "dnn")]
+pub use rudnn;
 #[cfg(feature = "prim")]
 pub use ruprim;
 pub use support::{SupportEntry, support};

@@ -23,6 +23,8 @@ type Library = (&'static str, fn() -> Vec<&'static str>, fn(&str, DType, Backend
 const LIBRARIES: &[Library] = &[
     #[cfg(feature = "blas")]
     ("rublas", rublas::operations, rublas::support),
+    #[cfg(feature = "dnn")]
+    ("rudnn", rudnn::operations, rudnn::support),
     #[cfg(feature = "prim")]
     ("ruprim", ruprim::operations, ruprim::support),
 ];

@@ -27,7 +27,7 @@ __all__ = [
     "workloads",
 ]
 
-LIBRARIES = ["rublas", "ruprim"]
+LIBRARIES = ["rublas", "rudnn", "ruprim"]
 
 
 def timed_devices() -> list[ruda.Device]:

@@ -6,7 +6,7 @@ import types
 
 import tvm
 
-from ruda._te import build, chip, graph, patterns, schedule, vector
+from ruda._te import build, chip, graph, patterns, schedule, vector, windows
 
 VERSION = f"the Ascend model on Apache TVM {tvm.__version__}"
 
@@ -14,7 +14,10 @@ VERSION = f"the Ascend model on Apache TVM {tvm.__version__}"
 def install(processor: str) -> None:
     """`processor` is LLVM's name for the host's."""
     functions = {
-        name: getattr(module, name) for module in (vector, patterns) for name in chip.DTYPES if hasattr(module, name)
+        name: getattr(module, name)
+        for module in (vector, patterns, windows)
+        for name in chip.DTYPES
+        if hasattr(module, name)
     }
     modules: dict[str, dict[str, object]] = {
         "tbe": {"__version__": VERSION},

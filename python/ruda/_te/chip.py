@@ -17,7 +17,7 @@ DTYPES = {
         ("vadd vsub vmul vmin vmax vadds vmuls vmins vmaxs vlrelu clip", NUMBERS),
         ("reduce_sum reduce_prod reduce_max reduce_min", NUMBERS),
         ("vdiv vabs vrec vsqrt vrsqrt vaxpy vmla vmadd vmaddrelu", FLOATS),
-        ("vmod vexp vlog vrelu vaddrelu vsubrelu vcmp vsel vcmpsel reduce_mean matmul", HALF),
+        ("vmod vexp vlog vrelu vaddrelu vsubrelu vcmp vsel vcmpsel reduce_mean matmul conv pooling2d", HALF),
         ("ceil floor trunc round round_half_up", HALF),
         ("vand vor vnot", WORDS),
         ("vlogic", ("bool",)),

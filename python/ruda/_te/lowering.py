@@ -12,6 +12,7 @@ from ruda._te.graph import SIZES, Tensor, Variable
 from ruda._te.instructions import Expr, constant, limits, stored
 from ruda._te.patterns import BLOCK_BYTES, CUBE_SIDE
 from ruda._te.schedule import Schedule
+from ruda._te.windows import Window
 
 POINTER_BYTES = 8
 
@@ -44,7 +45,7 @@ class Lowering:
         """One element. `known` holds those that have been computed at this index."""
         if tensor in known:
             return known[tensor]
-        if tensor.op in ("placeholder", "reduce", "product"):
+        if tensor.op in ("placeholder", "reduce", "product", "convolution"):
             value = self._load(tensor, index)
         elif tensor.op == "constant":
             number = tensor.attributes["value"]
@@ -107,6 +108,48 @@ class Lowering:
                     self._write(sums, _lanes(zero), sums[_lanes(zero)] + products)
                 totals, row = self.memory[result], _lanes(_tiled(result, (m1, m0), (n1, zero)))
                 self._write(totals, row, totals[row] + sums[_lanes(zero)])
+
+    def _convolution(self, result: Tensor) -> None:
+        (data, weight), (down, along) = result.inputs, result.attributes["windows"]
+        with self._loops([*result.shape[:2], down.outputs, along.outputs, CUBE_SIDE]) as (image, n1, row, column, n0):
+            total = self._local("float32", 1)
+            self._write(total, 0, tirx.const(0, "float32"))
+            with (
+                self._loops([data.shape[1]]) as (c1,),
+                self._taps(down, row) as (i, h),
+                self._taps(along, column) as (j, w),
+                self._loops([CUBE_SIDE]) as (c0,),
+            ):
+                x, factor = (
+                    self._load(data, [image, c1, h, w, c0]),
+                    self._load(weight, [(c1 * down.taps + i) * along.taps + j, n1, n0, c0]),
+                )
+                self._write(total, 0, total[0] + x.astype("float32") * factor.astype("float32"))
+            self._store(result, [image, n1, row * along.outputs + column, n0], total[0])
+
+    def _pooling(self, result: Tensor) -> None:
+        """A mean is summed in float32, and counts the padding."""
+        [source], (down, along), is_max = (
+            result.inputs,
+            result.attributes["windows"],
+            result.attributes["mode"] == "MAX",
+        )
+        with self._loops(result.shape) as (image, c1, row, column, c0):
+            total = self._local("float32", 1)
+            self._write(total, 0, constant(limits(result.dtype)[0] if is_max else 0, "float32"))
+            with self._taps(down, row) as (_, h), self._taps(along, column) as (_, w):
+                x = self._load(source, [image, c1, h, w, c0]).astype("float32")
+                self._write(total, 0, tirx.max(total[0], x) if is_max else total[0] + x)
+            value = total[0] / constant(1 if is_max else down.taps * along.taps, "float32")
+            self._store(result, [image, c1, row, column, c0], value.astype(result.dtype))
+
+    @contextlib.contextmanager
+    def _taps(self, window: Window, output: Expr) -> Iterator[tuple[Expr, Expr]]:
+        """Each tap of a result that is not on the padding, and its input."""
+        with self._loops([window.taps]) as (tap,):
+            at = output * window.stride + tap * window.dilation - window.before
+            yield tap, at
+            self.body = [tirx.IfThenElse(tirx.all(at >= 0, at < window.length), _sequence(self.body), None)]
 
     @contextlib.contextmanager
     def _loops(self, shape: Sequence[int]) -> Iterator[list[Expr]]:

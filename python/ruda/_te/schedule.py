@@ -7,7 +7,7 @@ from typing import Any
 
 from ruda._te.graph import Tensor, ancestors, require
 
-PATTERNS = ("reduce", "product", "concat", "transpose")
+PATTERNS = ("reduce", "product", "concat", "transpose", "convolution", "pooling")
 SCOPES = {"cce": "tvm.target.cce()", "static": 'OpContext("static")', "compute": "tbe.dsl.compute()"}
 
 _scopes: list[str] = []
@@ -61,4 +61,4 @@ def _check_fusion(pattern: Tensor, nodes: list[Tensor], outputs: list[Tensor]) -
         return
     require(all(x.op == "placeholder" for x in pattern.inputs), f"{pattern} must read the kernel's own inputs")
     require(len(outputs) == 1, f"a kernel with {pattern} has one output")
-    require(pattern.op == "product" or outputs[0] is pattern, f"nothing can follow {pattern}")
+    require(pattern.op in ("product", "convolution") or outputs[0] is pattern, f"nothing can follow {pattern}")

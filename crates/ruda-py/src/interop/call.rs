@@ -82,11 +82,23 @@ impl<'py> Call<'py> {
         optional: [Option<&Bound<'py, PyAny>>; M],
         body: impl FnOnce([&Tensor; N], [Option<&Tensor>; M]) -> ruda::Result<Vec<Tensor>> + Send,
     ) -> Outcome<Bound<'py, PyTuple>> {
+        let tuple = Self::results(required, optional, None, |required, optional, _| {
+            Ok(body(required, optional)?.into_iter().map(Some).collect())
+        })?;
+        Ok(tuple.cast_into().map_err(PyErr::from)?)
+    }
+
+    /// The same, where the first may go to `out`, and any may be `None`.
+    pub(crate) fn results<const N: usize, const M: usize>(
+        required: [&Bound<'py, PyAny>; N],
+        optional: [Option<&Bound<'py, PyAny>>; M],
+        mut out: Option<&Bound<'py, PyAny>>,
+        body: impl FnOnce([&Tensor; N], [Option<&Tensor>; M], Option<&Tensor>) -> ruda::Result<Vec<Option<Tensor>>> + Send,
+    ) -> Outcome<Bound<'py, PyAny>> {
         let mut call = Self::lengthy(required[0].py());
-        let results =
-            call.read_and_run(required, optional, None, false, |required, optional, _| body(required, optional))?;
-        let arrays = results.into_iter().map(|result| call.finish(result, None)).collect::<Outcome<Vec<_>>>()?;
-        Ok(PyTuple::new(call.py, arrays)?)
+        let results = call.read_and_run(required, optional, out, false, body)?;
+        let arrays = results.into_iter().map(|result| result.map(|result| call.finish(result, out.take())).transpose());
+        Ok(PyTuple::new(call.py, arrays.collect::<Outcome<Vec<_>>>()?)?.into_any())
     }
 
     /// Like [`Call::several`], where `out` may be a tuple with an array for each result.

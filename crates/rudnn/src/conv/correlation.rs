@@ -1,0 +1,154 @@
+//! The two passes that backends have kernels for: the correlation, and its weight's gradient.
+
+use std::fmt;
+
+use rublas::{Gemm, Window, arrays::shaped};
+use ruda_core::{Device, Result};
+use ruda_tensor::Tensor;
+
+use crate::{Activation, Nonlinearity, cpu, images::spatial};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Config {
+    /// Whatever the device or the passes choose.
+    Composed,
+    /// Each window is one pixel, so this is a matrix product.
+    Pointwise,
+    /// Each result by itself, for groups of few channels.
+    Depthwise,
+    Patches,
+    Winograd,
+    #[cfg(feature = "cuda")]
+    Windowed(rublas::kernel::MatmulConfig),
+}
+
+impl fmt::Display for Config {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            #[cfg(feature = "cuda")]
+            Self::Windowed(config) => write!(f, "implicit GEMM on {config}"),
+            other => f.write_str(&format!("{other:?}").to_lowercase()),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Geometry {
+    pub(crate) groups: usize,
+    /// These two are of one group.
+    pub(crate) features: usize,
+    pub(crate) channels: usize,
+    pub(crate) windows: [Window; 3],
+}
+
+impl Geometry {
+    pub(crate) fn of(weight: &Tensor, windows: [Window; 3]) -> Self {
+        Self { groups: weight.shape()[0], features: weight.shape()[1], channels: weight.shape()[2], windows }
+    }
+
+    pub(crate) fn taps(&self) -> usize {
+        self.windows.iter().map(|window| window.taps).product()
+    }
+
+    /// The results in one channel of one image.
+    pub(crate) fn pixels(&self) -> usize {
+        self.windows.iter().map(|window| window.outputs).product()
+    }
+
+    /// A weight's axes, from a tensor that has them in this order and is contiguous.
+    pub(crate) fn weight_from(&self, stored: &Tensor, order: [usize; 6]) -> Result<Tensor> {
+        let lens = self.weight_shape();
+        let back: Vec<_> =
+            (0..6).filter_map(|axis| Some(order.iter().position(|&own| own == axis)? as isize)).collect();
+        shaped(stored, &order.map(|axis| lens[axis]))?.transpose(&back)
+    }
+
+    fn weight_shape(&self) -> [usize; 6] {
+        let [depth, height, width] = self.windows.map(|window| window.taps);
+        [self.groups, self.features, self.channels, depth, height, width]
+    }
+
+    /// From the images that a correlation saw and the gradient of those that it made, in any strides and float dtype.
+    pub(crate) fn weight_gradient(&self, x: &Tensor, gradient: &Tensor) -> Result<Tensor> {
+        if x.size() == 0 || gradient.size() == 0 {
+            return Tensor::zeros(&self.weight_shape(), x.dtype(), x.device());
+        }
+        dispatch!(x.device(), conv::weight_gradient(self, x, gradient))
+    }
+}
+
+/// `activation(bias + the sum of each window's products with the weight)`. The windows may start and end anywhere.
+#[derive(Clone, Copy)]
+pub(crate) struct Correlation<'a> {
+    /// `[N, C, depth, height, width]`.
+    pub(crate) x: &'a Tensor,
+    /// `[groups, features, channels, depth, height, width]`, in the same dtype.
+    pub(crate) weight: &'a Tensor,
+    /// Contiguous, in that dtype or the one that it widens to.
+    pub(crate) bias: Option<&'a Tensor>,
+    pub(crate) activation: Option<Activation>,
+    pub(crate) windows: [Window; 3],
+}
+
+impl Correlation<'_> {
+    pub(crate) fn geometry(&self) -> Geometry {
+        Geometry::of(self.weight, self.windows)
+    }
+
+    /// The best first.
+    pub(crate) fn configs(&self) -> Result<Vec<Config>> {
+        let own = match self.x.device() {
+            _ if self.x.size() == 0 || self.weight.size() == 0 => return Ok(vec![Config::Composed]),
+            Device::Cpu => cpu::conv::configs(self),
+            #[cfg(feature = "cuda")]
+            Device::Cuda(_) => crate::cuda::conv::configs(self)?,
+            _ => return Ok(vec![Config::Composed]),
+        };
+        Ok(self.is_pointwise().then_some(Config::Pointwise).into_iter().chain(own).collect())
+    }
+
+    fn is_pointwise(&self) -> bool {
+        self.windows == spatial(self.x).map(Window::identity) && self.geometry().channels > 1
+    }
+
+    /// The config is one of [`Correlation::configs`]. `out` has the operands' dtype and any strides, and overlaps nothing.
+    pub(crate) fn run(&self, config: Option<Config>, out: &Tensor) -> Result<()> {
+        if out.size() == 0 {
+            return Ok(());
+        }
+        if self.weight.size() == 0 {
+            return self.fill(out);
+        }
+        // A config is of the device that it was chosen for, which a detour has left.
+        match config.filter(|&config| config != Config::Composed) {
+            None if self.is_pointwise() && !matches!(out.device(), Device::Ascend(_)) => self.multiply(out),
+            Some(Config::Pointwise) => self.multiply(out),
+            config => dispatch!(out.device(), conv::correlate(self, config, out)),
+        }
+    }
+
+    /// The result where no product reaches.
+    pub(super) fn fill(&self, out: &Tensor) -> Result<()> {
+        let Some(bias) = self.bias else { return out.assign(&Tensor::zeros(&[], out.dtype(), out.device())?) };
+        let bias = shaped(bias, &[bias.size(), 1, 1, 1])?;
+        out.assign(&self.activation.map_or(Ok(bias.clone()), |function| Nonlinearity::from(function).run(&bias, None))?)
+    }
+
+    fn multiply(&self, out: &Tensor) -> Result<()> {
+        let (geometry, images) = (self.geometry(), self.x.shape()[0]);
+        let Geometry { groups, features, channels, .. } = geometry;
+        let (weight, x) = (
+            shaped(self.weight, &[groups, features, channels])?,
+            shaped(self.x, &[images, groups, channels, geometry.pixels()])?,
+        );
+        let (bias, shape) = (
+            self.bias.map(|bias| shaped(bias, &[groups, features, 1])).transpose()?,
+            [images, groups, features, geometry.pixels()],
+        );
+        let product = Gemm::new(&weight, &x).addend(bias.as_ref()).activation(self.activation).out_dtype(out.dtype());
+        match out.layout().reshape(&shape)? {
+            Some(_) => product.out(&shaped(out, &shape)?).run().map(drop),
+            None => out.assign(&shaped(&product.run()?, out.shape())?),
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! Attention on `rublas`'s tiles: a block of scores stays in the cache from one product to the next.
+
+mod backward;
+mod forward;
+
+use std::ops::Range;
+
+pub(crate) use backward::backward;
+pub(crate) use forward::{forward, parts};
+use ruda_core::DType;
+use ruda_cpu::vectorized;
+use ruda_tensor::{
+    Tensor,
+    cpu::{Block, Cast, Run},
+};
+
+use super::{
+    Wide,
+    lanes::{LANES, update},
+};
+use crate::attention::{Band, Problem};
+
+/// The keys in a block of scores, and the distance between its rows.
+const KEYS: usize = 256;
+const PITCH: usize = KEYS + LANES;
+
+/// The queries in a block. A band wastes less on fewer.
+fn block_rows(band: Band, queries: usize, keys: usize) -> usize {
+    let is_banded = band.low > -(queries as isize) || band.high < keys as isize;
+    if is_banded && keys <= 2048 { 96 } else { 192 }
+}
+
+/// A head's matrix, from a row on.
+#[inline]
+fn rows_of(x: &Tensor, batch: usize, head: usize, row: usize) -> Block {
+    let strides = x.strides();
+    let start = Block { start: x.address() as _, dtype: x.dtype(), strides: [strides[2], strides[strides.len() - 1]] };
+    start.offset(batch as isize * strides[0] + head as isize * strides[1] + row as isize * strides[2])
+}
+
+/// One query's products with some keys.
+struct Scores<'a, T> {
+    values: &'a mut [T],
+    /// The batch, the head and the query, as the mask counts them.
+    place: [usize; 3],
+    keys: Range<usize>,
+    seen: Range<usize>,
+}
+
+impl<'a, T: Wide> Scores<'a, T> {
+    /// Scales and masks them. The result is whole vectors, and the other scores are zero. `spare` has room for a row.
+    #[inline]
+    fn masked(self, problem: &Problem, spare: &mut [T]) -> &'a mut [T] {
+        let Self { values, place: [batch, head, query], keys, seen } = self;
+        let [first, end] = [seen.start, seen.end].map(|key| key.clamp(keys.start, keys.end) - keys.start);
+        let (whole, scale) = (first - first % LANES..end.next_multiple_of(LANES), T::of(problem.scale));
+        if let Some(mask) = &problem.mask {
+            let row = rows_of(mask, batch, head, query);
+            let source = row.offset((keys.start + first) as isize * row.strides[1]).row(0);
+            // SAFETY: these are elements of the mask's row.
+            unsafe {
+                Cast::new(T::DTYPE, mask.dtype()).run(
+                    Run::dense(spare[..end - first].as_mut_ptr()),
+                    source,
+                    end - first,
+                )
+            };
+        }
+        vectorized(
+            #[inline(always)]
+            || match problem.mask.as_ref().map(Tensor::dtype) {
+                None => update(&mut values[first..end], [], |score, []| score * scale),
+                Some(DType::Bool) => update(&mut values[first..end], [spare], |score, [keep]| {
+                    if keep == T::zero() { T::neg_infinity() } else { score * scale }
+                }),
+                Some(_) => update(&mut values[first..end], [spare], |score, [added]| score * scale + added),
+            },
+        );
+        values[..whole.start].fill(T::zero());
+        values[whole.start..first].fill(T::neg_infinity());
+        values[end..whole.end].fill(T::neg_infinity());
+        values[whole.end..keys.len().max(whole.end)].fill(T::zero());
+        &mut values[whole]
+    }
+}

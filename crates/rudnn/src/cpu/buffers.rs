@@ -1,0 +1,56 @@
+//! A task's working memory. The products that it calls need the thread's scratch for themselves.
+
+use std::{cell::Cell, slice};
+
+use ruda_core::{Result, error};
+use ruda_tensor::cpu::Block;
+
+use super::Wide;
+
+/// A thread keeps up to this much between tasks.
+const KEPT_BYTES: usize = 8 << 20;
+
+#[derive(Clone, Copy)]
+#[repr(align(64))]
+struct Line(#[expect(dead_code, reason = "it is read as floats")] [u8; 64]);
+
+thread_local! {
+    static KEPT: Cell<Vec<Line>> = const { Cell::new(Vec::new()) };
+}
+
+/// Lends `body` aligned slices of these lengths, whose values are left over from earlier.
+#[inline]
+pub(super) fn with_buffers<T: Wide, const N: usize>(
+    lens: [usize; N],
+    body: impl FnOnce([&mut [T]; N]) -> Result<()>,
+) -> Result<()> {
+    let counts = lens.map(|len| len.saturating_mul(size_of::<T>()).div_ceil(size_of::<Line>()));
+    let (mut lines, total) = (KEPT.take(), counts.into_iter().fold(0, usize::saturating_add));
+    if lines.len() < total {
+        lines = Vec::new();
+        lines.try_reserve_exact(total).map_err(|_| error!(Memory, "cannot allocate {total} cache lines of scratch"))?;
+        lines.resize(total, Line([0; 64]));
+    }
+    let mut next = lines.as_mut_ptr();
+    // SAFETY: each slice has lines of its own, and any bits are a float.
+    let outcome = body(std::array::from_fn(|index| unsafe {
+        next = next.add(counts[index]);
+        slice::from_raw_parts_mut(next.sub(counts[index]).cast(), lens[index])
+    }));
+    if size_of_val(&lines[..]) <= KEPT_BYTES {
+        KEPT.set(lines);
+    }
+    outcome
+}
+
+/// A buffer as rows that are `pitch` apart.
+#[inline]
+pub(super) fn as_rows<T: Wide>(buffer: &mut [T], pitch: usize) -> Block {
+    Block::dense(buffer.as_mut_ptr().cast(), T::DTYPE, pitch)
+}
+
+/// Rows this far apart are aligned, and share no cache set.
+#[inline]
+pub(super) fn padded_pitch(len: usize) -> usize {
+    (len.div_ceil(16) | 1) * 16
+}

@@ -1,0 +1,180 @@
+//! Convolutions. Each reads a channels-last copy of the input, and stores its tiles in any layout.
+
+mod depthwise;
+mod patches;
+mod winograd;
+
+use std::ops::Range;
+
+use ruda_core::{DType, Result, merge_axes, offsets_at};
+use ruda_cpu::{
+    math::{gelu, relu, silu},
+    vectorized,
+};
+use ruda_tensor::{Tensor, cpu::Block};
+
+use super::{Wide, lanes::update};
+use crate::{
+    Activation,
+    conv::{Config, Correlation, Geometry},
+};
+
+/// The best first.
+pub(crate) fn configs(problem: &Correlation) -> Vec<Config> {
+    let geometry = problem.geometry();
+    let tiles = winograd::suits(&geometry, problem.x).then(|| winograd::tiles(&geometry, problem.x));
+    match tiles {
+        _ if is_depthwise(&geometry) => vec![Config::Depthwise, Config::Patches],
+        // bfloat16 has instructions of its own, which the transforms would lose.
+        Some(winograd::PAYS_FROM_TILES..) if problem.x.dtype() != DType::BF16 => {
+            vec![Config::Winograd, Config::Patches]
+        }
+        Some(_) => vec![Config::Patches, Config::Winograd],
+        None => vec![Config::Patches],
+    }
+}
+
+fn is_depthwise(geometry: &Geometry) -> bool {
+    geometry.channels == 1 && geometry.groups > 1 && geometry.features < 8
+}
+
+pub(crate) fn correlate(problem: &Correlation, config: Option<Config>, out: &Tensor) -> Result<()> {
+    in_wide!(out.dtype(), correlate_as(problem, config.unwrap_or_else(|| configs(problem)[0]), out))
+}
+
+fn correlate_as<T: Wide>(problem: &Correlation, config: Config, out: &Tensor) -> Result<()> {
+    let bias = problem.bias.map_or_else(|| Ok(vec![T::zero(); out.shape()[1]]), Tensor::to_vec)?;
+    let results = Results { pixels: Pixels::of(out), bias, activation: problem.activation };
+    match config {
+        Config::Depthwise => depthwise::correlate(problem, &results),
+        Config::Winograd if winograd::correlate(problem, &results)? => Ok(()),
+        _ => patches::correlate(problem, &results),
+    }
+}
+
+pub(crate) fn weight_gradient(geometry: &Geometry, x: &Tensor, gradient: &Tensor) -> Result<Tensor> {
+    use depthwise::weight_gradient as of_depthwise;
+    use patches::weight_gradient as of_patches;
+    match is_depthwise(geometry) {
+        true => in_wide!(x.dtype(), of_depthwise(geometry, x, gradient)),
+        false => in_wide!(x.dtype(), of_patches(geometry, x, gradient)),
+    }
+}
+
+/// Images as a matrix, with a row for each pixel of each.
+struct Pixels<'a> {
+    images: &'a Tensor,
+    axes: ruda_core::Axes<1>,
+}
+
+impl<'a> Pixels<'a> {
+    fn of(images: &'a Tensor) -> Self {
+        let (lens, strides) =
+            ([0, 2, 3, 4].map(|axis| images.shape()[axis]), [0, 2, 3, 4].map(|axis| images.strides()[axis]));
+        Self { images, axes: merge_axes(&lens, [&strides]) }
+    }
+
+    /// Visits some pixels in runs that are evenly spaced: the block from a channel on, and its rows among those pixels.
+    #[inline]
+    fn for_each_run(&self, pixels: Range<usize>, channel: usize, mut visit: impl FnMut(Block, Range<usize>)) {
+        let (inner, mut next) = (self.axes.last().copied().unwrap_or(ruda_core::Axis::UNIT), pixels.start);
+        let first = Block {
+            start: self.images.address() as _,
+            dtype: self.images.dtype(),
+            strides: [inner.strides[0], self.images.strides()[1]],
+        };
+        while next < pixels.end {
+            let end = pixels.end.min((next + 1).next_multiple_of(inner.len));
+            visit(
+                first.offset(offsets_at(&self.axes, next)[0] + channel as isize * first.strides[1]),
+                next - pixels.start..end - pixels.start,
+            );
+            next = end;
+        }
+    }
+
+    /// # Safety
+    /// The pixels and the channels exist, and the block has room for them.
+    unsafe fn load(&self, target: Block, pixels: Range<usize>, channels: Range<usize>) {
+        // SAFETY: by the contract.
+        self.for_each_run(pixels, channels.start, |source, rows| unsafe {
+            target.offset(rows.start as isize * target.strides[0]).assign(source, [rows.len(), channels.len()]);
+        });
+    }
+}
+
+/// Where sums go, and what is done to them on the way.
+struct Results<'a, T> {
+    pixels: Pixels<'a>,
+    bias: Vec<T>,
+    activation: Option<Activation>,
+}
+
+impl<T: Wide> Results<'_, T> {
+    /// # Safety
+    /// These results exist, and no other thread has them.
+    unsafe fn store(&self, sums: &mut [T], pitch: usize, pixels: Range<usize>, features: Range<usize>) {
+        let (bias, width) = ([&self.bias[features.clone()]], features.len());
+        vectorized(
+            #[inline(always)]
+            || {
+                for row in (0..pixels.len()).map(|row| row * pitch) {
+                    let row = &mut sums[row..row + width];
+                    match self.activation {
+                        None => update(row, bias, |sum, [bias]| sum + bias),
+                        Some(Activation::Relu) => update(row, bias, |sum, [bias]| relu(sum + bias)),
+                        Some(Activation::Gelu) => update(
+                            row,
+                            bias,
+                            #[inline(always)]
+                            |sum, [bias]| gelu(sum + bias),
+                        ),
+                        Some(_) => update(
+                            row,
+                            bias,
+                            #[inline(always)]
+                            |sum, [bias]| silu(sum + bias),
+                        ),
+                    }
+                }
+            },
+        );
+        let source = super::buffers::as_rows(sums, pitch);
+        // SAFETY: by the contract; the loop above has reached every sum.
+        self.pixels.for_each_run(pixels, features.start, |target, rows| unsafe {
+            target.assign(source.offset((rows.start * pitch) as isize), [rows.len(), width]);
+        });
+    }
+}
+
+/// The image, the depth, the height and the width of each of some results.
+#[inline]
+fn places(geometry: &Geometry, pixels: Range<usize>) -> impl Iterator<Item = [usize; 4]> {
+    let ([depth, height, width], first) = (geometry.windows.map(|window| window.outputs), pixels.start);
+    let mut next =
+        [first / width / height / depth, first / width / height % depth, first / width % height, first % width];
+    pixels.map(move |_| {
+        let place = next;
+        for (axis, len) in [(3, width), (2, height), (1, depth), (0, usize::MAX)] {
+            next[axis] = if next[axis] + 1 == len { 0 } else { next[axis] + 1 };
+            if next[axis] > 0 {
+                break;
+            }
+        }
+        place
+    })
+}
+
+/// The depth, the height and the width of each tap.
+fn taps(geometry: &Geometry) -> impl Iterator<Item = [usize; 3]> + use<> {
+    let [_, height, width] = geometry.windows.map(|window| window.taps);
+    (0..geometry.taps()).map(move |tap| [tap / width / height, tap / width % height, tap % width])
+}
+
+/// The input that a result's tap meets, counted in pixels of all the images, unless it is padding.
+#[inline(always)]
+fn input_pixel(geometry: &Geometry, lens: [usize; 3], place: [usize; 4], tap: [usize; 3]) -> Option<usize> {
+    (0..3).try_fold(place[0], |pixel, axis| {
+        Some(pixel * lens[axis] + geometry.windows[axis].input_within(lens[axis], place[axis + 1], tap[axis])?)
+    })
+}

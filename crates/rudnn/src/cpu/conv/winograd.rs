@@ -1,0 +1,168 @@
+//! Winograd's F(2x2, 3x3): 16 products for a tile of four results, in place of 36. Its transforms only add and halve,
+//! so it is about as exact as the plain sum. Larger tiles are not.
+
+use std::{
+    array,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+};
+
+use rublas::{Gemm, arrays::shaped, multiply_blocks};
+use ruda_core::Result;
+use ruda_cpu::{try_parallel_for, vectorized};
+use ruda_tensor::{Tensor, cpu::Block};
+
+use super::Results;
+use crate::{
+    conv::{Correlation, Geometry},
+    cpu::{
+        Wide,
+        buffers::{as_rows, padded_pitch, with_buffers},
+        lanes::{LANES, sum},
+        piece,
+    },
+    images::{by_pixel, dense, spatial},
+};
+
+/// With fewer, transforming the weight costs more than is saved.
+pub(super) const PAYS_FROM_TILES: usize = 128;
+const FILTER: [[f64; 3]; 4] = [[1.0, 0.0, 0.0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0.0, 0.0, 1.0]];
+
+pub(super) fn suits(geometry: &Geometry, x: &Tensor) -> bool {
+    let [depth, planar @ ..] = geometry.windows;
+    let is_wide = |count: usize| count >= 2 * LANES && count.is_multiple_of(LANES);
+    (geometry.groups == 1 && is_wide(geometry.channels) && is_wide(geometry.features))
+        && depth == rublas::Window::identity(x.shape()[2])
+        && planar.iter().all(|window| (window.taps, window.stride, window.dilation) == (3, 1, 1) && window.outputs > 4)
+}
+
+pub(super) fn tiles(geometry: &Geometry, x: &Tensor) -> usize {
+    x.shape()[0] * x.shape()[2] * geometry.windows[1].outputs.div_ceil(2) * geometry.windows[2].outputs.div_ceil(2)
+}
+
+#[inline(always)]
+fn spread<T: Wide>([a, b, c, d]: [T; 4]) -> [T; 4] {
+    [a - c, b + c, c - b, b - d]
+}
+
+#[inline(always)]
+fn joined<T: Wide>([a, b, c, d]: [T; 4]) -> [T; 2] {
+    [a + b + c, b - c - d]
+}
+
+/// Applies a transform down and then across a square of four, for each of some channels.
+///
+/// # Safety
+/// Each pointer has that many elements, which are whole vectors.
+#[inline(always)]
+unsafe fn transform<T: Wide, const N: usize>(
+    targets: [[*mut T; N]; N],
+    sources: [[*const T; 4]; 4],
+    count: usize,
+    line: impl Fn([T; 4]) -> [T; N],
+) {
+    for first in (0..count).step_by(LANES) {
+        let mut results = [[[T::zero(); LANES]; N]; N];
+        for lane in 0..LANES {
+            // SAFETY: by the contract.
+            let columns: [_; 4] = array::from_fn(|column| {
+                line(array::from_fn(|row| unsafe { sources[row][column].add(first + lane).read() }))
+            });
+            for (row, results) in results.iter_mut().enumerate() {
+                for (result, value) in results.iter_mut().zip(line(array::from_fn(|column| columns[column][row]))) {
+                    result[lane] = value;
+                }
+            }
+        }
+        for (target, result) in targets.as_flattened().iter().zip(results.as_flattened()) {
+            // SAFETY: by the contract.
+            unsafe { target.add(first).cast::<[T; LANES]>().write(*result) };
+        }
+    }
+}
+
+/// Whether the results stand. They do not if one is not finite, since the transforms turn an infinity into NaN.
+pub(super) fn correlate<T: Wide>(problem: &Correlation, results: &Results<T>) -> Result<bool> {
+    let geometry @ Geometry { channels, features, windows: [_, down, along], .. } = problem.geometry();
+    let (x, [_, height, width], count) =
+        (by_pixel(problem.x, T::DTYPE)?, spatial(problem.x), tiles(&geometry, problem.x));
+    let filter: Vec<_> =
+        (0..16 * 9).map(|at| T::of(FILTER[at / 36][at % 9 / 3] * FILTER[at / 9 % 4][at % 3])).collect();
+    let by_tap = shaped(&dense(&problem.weight.transpose(&[0, 3, 4, 5, 2, 1])?, T::DTYPE)?, &[9, channels * features])?;
+    let weights = Gemm::new(&Tensor::from_slice(&filter, &[16, 9])?, &by_tap).run()?;
+
+    let (rows, across, zeros) = (down.outputs.div_ceil(2), along.outputs.div_ceil(2), vec![T::zero(); channels]);
+    let each = if channels.max(features) <= 64 { 30 } else { 60 };
+    let (input_pitch, pitch) = (padded_pitch(channels), padded_pitch(features));
+    let (input_plane, plane) = (padded_pitch(each * input_pitch), padded_pitch(each * pitch));
+    let are_finite = AtomicBool::new(true);
+    try_parallel_for(count.div_ceil(each), |task| {
+        let own = piece(task, each, count);
+        let place = |tile: usize| [tile / across / rows, tile / across % rows * 2, tile % across * 2];
+        // SAFETY: the pointers are within the images and the buffers, and only this task has these results.
+        with_buffers::<T, 3>([16 * input_plane, 16 * plane, 4 * each * pitch], |[inputs, sums, pixels]| unsafe {
+            let square = |first: *mut T, plane: usize| -> [[*mut T; 4]; 4] {
+                array::from_fn(|row| array::from_fn(|column| first.add((4 * row + column) * plane)))
+            };
+            for (index, [image, top, left]) in own.clone().map(place).enumerate() {
+                let pixel = |row, column| {
+                    Some(
+                        (image * height + down.input_within(height, top, row)?) * width
+                            + along.input_within(width, left, column)?,
+                    )
+                };
+                let source = |row, column| {
+                    pixel(row, column).map_or(zeros.as_ptr(), |pixel| (x.address() as *const T).add(pixel * channels))
+                };
+                let sources = array::from_fn(|row| array::from_fn(|column| source(row, column)));
+                let targets = square(inputs.as_mut_ptr().add(index * input_pitch), input_plane);
+                vectorized(
+                    #[inline(always)]
+                    || transform(targets, sources, channels, spread),
+                );
+            }
+            for point in 0..16 {
+                let (out, a) = (
+                    as_rows(&mut sums[point * plane..], pitch),
+                    as_rows(&mut inputs[point * input_plane..], input_pitch),
+                );
+                let b = Block::dense(weights.address() as _, T::DTYPE, features)
+                    .offset((point * channels * features) as isize);
+                multiply_blocks(out, a, b, [own.len(), features, channels], false)?;
+            }
+            // The tiles' upper pixels are in a row, and then their lower ones.
+            for index in 0..own.len() {
+                let first = pixels.as_mut_ptr();
+                let targets = array::from_fn(|row| {
+                    array::from_fn(|column| first.add((2 * (row * each + index) + column) * pitch))
+                });
+                let sources =
+                    square(sums.as_mut_ptr().add(index * pitch), plane).map(|row| row.map(<*mut T>::cast_const));
+                vectorized(
+                    #[inline(always)]
+                    || {
+                        transform(targets, sources, features, joined);
+                        let tile = [0, 1, 2, 3].map(|at| std::slice::from_raw_parts(targets[at / 2][at % 2], features));
+                        if !sum(tile, |[a, b, c, d]| (a + b) + (c + d)).is_finite() {
+                            are_finite.store(false, Relaxed);
+                        }
+                    },
+                );
+            }
+            let mut tile = own.start;
+            while tile < own.end {
+                let ([image, top, left], end) = (place(tile), own.end.min((tile + 1).next_multiple_of(across)));
+                for row in 0..2.min(down.outputs - top) {
+                    let first = (image * down.outputs + top + row) * along.outputs + left;
+                    let (sums, len) = (
+                        &mut pixels[2 * (row * each + tile - own.start) * pitch..],
+                        (2 * (end - tile)).min(along.outputs - left),
+                    );
+                    results.store(sums, pitch, first..first + len, 0..features);
+                }
+                tile = end;
+            }
+            Ok(())
+        })
+    })?;
+    Ok(are_finite.into_inner())
+}

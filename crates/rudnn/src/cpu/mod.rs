@@ -1,0 +1,34 @@
+//! The CPU backend. Half types are computed in float32.
+
+/// Calls a function that is generic over the type that a dtype is computed in.
+macro_rules! in_wide {
+    ($dtype:expr, $function:ident($($argument:expr),*)) => {
+        if $dtype == ruda_core::DType::F64 { $function::<f64>($($argument),*) } else { $function::<f32>($($argument),*) }
+    };
+}
+
+pub(crate) mod attention;
+mod buffers;
+pub(crate) mod conv;
+mod lanes;
+pub(crate) mod pointwise;
+pub(crate) mod resample;
+pub(crate) mod rows;
+
+/// `f32` or `f64`.
+trait Wide: ruda_cpu::math::Real + ruda_core::Element + Send + Sync {}
+
+impl Wide for f32 {}
+impl Wide for f64 {}
+
+/// Piece `index` of a length.
+#[inline]
+fn piece(index: usize, step: usize, len: usize) -> std::ops::Range<usize> {
+    len.min(index * step)..len.min((index + 1) * step)
+}
+
+/// A range, in pieces.
+#[inline]
+fn pieces(range: std::ops::Range<usize>, step: usize) -> impl Iterator<Item = std::ops::Range<usize>> + Clone {
+    range.clone().step_by(step).map(move |first| first..range.end.min(first + step))
+}

@@ -1,0 +1,98 @@
+//! Pooling and interpolation: `resample.cu`.
+
+use ruda_core::{DType, Result};
+use ruda_cuda::{Argument, KernelTable, Launch, Source, Template, kernel_file, type_name};
+use ruda_tensor::{
+    Stream, Tensor,
+    cuda::{Divisor, index_type},
+};
+
+use super::{address_or_null, vector_width};
+use crate::resample::{Gathering, Resampling, Table};
+
+const THREADS: usize = 256;
+
+static KERNELS: KernelTable<Instance> = KernelTable::new();
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Instance {
+    gathering: Gathering,
+    dtype: DType,
+    width: usize,
+    index: DType,
+}
+
+impl Template for Instance {
+    fn source(&self) -> Source {
+        Source::new(kernel_file!("rudnn/resample.cu"), "resample")
+            .header(kernel_file!("ruda/nest.cuh"))
+            .define("GATHERING", format_args!("{:?}", self.gathering))
+            .define("TYPE", type_name(self.dtype))
+            .define("WIDTH", self.width)
+            .define("INDEX", type_name(self.index))
+    }
+}
+
+/// `Problem` in `resample.cu`.
+#[repr(C)]
+struct Arguments {
+    addresses: [usize; 4],
+    count: usize,
+    inner: Divisor,
+    outputs: [Divisor; 3],
+    inputs: [usize; 3],
+    positions: [usize; 3],
+}
+
+/// The `Entry`s of `resample.cu`, and where each axis's positions start.
+fn encoded(tables: &[Table; 3], is_double: bool) -> (Vec<u64>, [usize; 3]) {
+    let (mut words, mut count) = (Vec::new(), 0);
+    let positions = tables.each_ref().map(|table| {
+        let (first, entries) = (count, count + table.starts.len());
+        let positions = table
+            .starts
+            .iter()
+            .zip(table.divisors.iter().chain([&1.0]))
+            .map(|(&start, &divisor)| (entries as u32 + start, divisor));
+        for (index, weight) in positions.chain(table.entries.iter().copied()) {
+            match is_double {
+                true => words.extend([index.into(), weight.to_bits()]),
+                false => words.push(u64::from(index) | u64::from((weight as f32).to_bits()) << 32),
+            }
+        }
+        count = entries + table.entries.len();
+        first
+    });
+    (words, positions)
+}
+
+pub(crate) fn run(problem: &Resampling) -> Result<()> {
+    let Resampling { gathering, tables, x, out, indices } = problem;
+    let (dtype, (words, positions)) = (x.dtype(), encoded(tables, x.dtype() == DType::F64));
+    let (entries, indices) = (Tensor::from_slice(&words, &[words.len()])?.to(x.device())?, indices.as_ref());
+    let width = vector_width(dtype, x.shape()[4], [x, out].into_iter().chain(indices));
+    let written: Vec<_> = [out].into_iter().chain(indices.filter(|_| *gathering == Gathering::Largest)).collect();
+    let stream = Stream::prepared([x, &entries].into_iter().chain(indices), &written)?.cuda()?;
+    let arguments = Arguments {
+        addresses: [Some(x), Some(out), indices, Some(&entries)].map(address_or_null),
+        count: out.size() / width,
+        inner: Divisor::new(x.shape()[4] / width),
+        outputs: [1, 2, 3].map(|axis| Divisor::new(out.shape()[axis])),
+        inputs: tables.each_ref().map(|table| table.inputs),
+        positions,
+    };
+    let instance = Instance { gathering: *gathering, dtype, width, index: index_type(x.size().max(out.size())) };
+    let launch = Launch::linear(arguments.count.div_ceil(THREADS), THREADS, 0);
+    // SAFETY: the argument is that of `resample.cu`, and the tensors' use is announced.
+    unsafe { KERNELS.get(stream.gpu(), instance)?.launch(stream, launch, &[Argument::of(&arguments)]) }
+}
+
+#[cfg(test)]
+pub(super) fn samples() -> Vec<(Source, u32)> {
+    let cases = [
+        (Gathering::Sum, DType::F64, 1, DType::U64),
+        (Gathering::Largest, DType::F16, 8, DType::U32),
+        (Gathering::Chosen, DType::F32, 4, DType::U32),
+    ];
+    cases.map(|(gathering, dtype, width, index)| (Instance { gathering, dtype, width, index }.source(), 75)).into()
+}

@@ -1,0 +1,69 @@
+//! The softmax and its logarithm.
+
+use rublas::arrays::shaped;
+use ruda_core::{DType, Kind, Result, ensure, resolve_axis};
+use ruda_tensor::Tensor;
+
+use crate::{
+    call::{call, check_shape, delivered, float_dtype, target},
+    rows::{RowFunction, Rows},
+};
+
+/// `exp(x) / sum(exp(x))` along an axis. `dtype` is the result's, by default that of `x`.
+pub fn softmax(x: &Tensor, dim: isize, dtype: Option<DType>, out: Option<&Tensor>) -> Result<Tensor> {
+    call("softmax", [("x", x)], [], out, |[x], [], out| along(RowFunction::Softmax, x, None, dim, dtype, out))
+}
+
+/// Its logarithm, with no overflow or underflow on the way.
+pub fn log_softmax(x: &Tensor, dim: isize, dtype: Option<DType>, out: Option<&Tensor>) -> Result<Tensor> {
+    call("log_softmax", [("x", x)], [], out, |[x], [], out| along(RowFunction::LogSoftmax, x, None, dim, dtype, out))
+}
+
+/// The gradient of `x`, given what [`softmax`] made of it.
+pub fn softmax_backward(grad_output: &Tensor, output: &Tensor, dim: isize) -> Result<Tensor> {
+    backward("softmax_backward", RowFunction::SoftmaxGradient, grad_output, output, dim)
+}
+
+/// The gradient of `x`, given what [`log_softmax`] made of it.
+pub fn log_softmax_backward(grad_output: &Tensor, output: &Tensor, dim: isize) -> Result<Tensor> {
+    backward("log_softmax_backward", RowFunction::LogSoftmaxGradient, grad_output, output, dim)
+}
+
+fn backward(
+    name: &'static str,
+    function: RowFunction,
+    gradient: &Tensor,
+    output: &Tensor,
+    dim: isize,
+) -> Result<Tensor> {
+    call(name, [("grad_output", gradient), ("output", output)], [], None, |[gradient, output], [], _| {
+        check_shape("grad_output", gradient, output.shape())?;
+        along(function, output, Some(gradient), dim, None, None)
+    })
+}
+
+#[inline]
+fn along(
+    function: RowFunction,
+    x: &Tensor,
+    gradient: Option<&Tensor>,
+    dim: isize,
+    dtype: Option<DType>,
+    out: Option<&Tensor>,
+) -> Result<Tensor> {
+    if x.rank() == 0 {
+        let gradient = gradient.map(|gradient| shaped(gradient, &[1])).transpose()?;
+        return delivered(shaped(&along(function, &shaped(x, &[1])?, gradient.as_ref(), dim, dtype, None)?, &[])?, out);
+    }
+    let (axis, last, own) = (resolve_axis(dim, x.rank())?, x.rank() - 1, float_dtype([x])?);
+    let dtype = dtype.unwrap_or(own);
+    ensure!(dtype.kind() == Kind::Float, Type, "dtype must be a float, not {dtype}");
+    // Only a half type's rows are widened as they are read.
+    let stored = if x.dtype().size() == 2 && x.dtype() == own && dtype == DType::F32 { own } else { dtype };
+    let rows_of = |x: &Tensor| x.moved(axis, last).astype(stored)?.contiguous();
+    let (rows, gradient) = (rows_of(x)?, gradient.map(rows_of).transpose()?);
+    let new = || Ok(Tensor::empty(rows.shape(), dtype, x.device())?.moved(last, axis));
+    let result = target((x.shape(), dtype), [x], out, |out| out.moved(axis, last).is_contiguous(), new)?;
+    Rows { gradient: gradient.as_ref(), ..Rows::new(function, &rows, &result.moved(axis, last)) }.run()?;
+    delivered(if out.is_none() && x.is_contiguous() { result.contiguous()? } else { result }, out)
+}

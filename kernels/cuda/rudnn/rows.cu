@@ -1,0 +1,161 @@
+// Functions of whole rows. SHARERS threads take a row, and keep HELD vectors of it each; with none, every pass reads it.
+//
+// Macros: FUNCTION; TYPE and OUT_TYPE; WEIGHT_TYPE and BIAS_TYPE if there are such; WIDTH, the elements in a vector.
+#include "ruda/warp.cuh"
+using namespace ruda;
+
+using T = TYPE;
+using Wide = Either<is_same<T, f64>, f64, f32>;
+constexpr int kThreads = SHARERS < 128 ? 128 : SHARERS;
+
+#define kInfinity Wide(__int_as_float(0x7f800000))
+
+// `Arguments` in crates/rudnn/src/cuda/rows.rs.
+struct Problem {
+  const T *x, *gradient;
+  const void *weight, *bias;
+  OUT_TYPE* out;
+  Wide* extra;
+  i64 rows, len;
+  f64 eps;
+};
+
+struct Element {
+  Wide x, gradient, weight, bias;
+};
+
+INLINE Wide decay(Wide x) {
+  if constexpr (is_half<OUT_TYPE>) return __expf(x);
+  else return exp(x);
+}
+
+template <class E>
+INLINE Vector<E, WIDTH> read(const E* source) {
+  return *reinterpret_cast<const Vector<E, WIDTH>*>(source);
+}
+
+template <bool HasGradient>
+struct Row {
+  using Index = Either<HELD == 0, i64, int>;
+  const Problem& p;
+  i64 index, start;
+  Index len;
+  Vector<T, WIDTH> xs[HELD ? HELD : 1], gradients[HELD ? HELD : 1];
+
+  INLINE explicit Row(const Problem& p)
+      : p(p), index(i64(blockIdx.x) * (kThreads / SHARERS) + threadIdx.x / SHARERS), start(index * p.len), len(index < p.rows ? p.len : 0) {
+    await_previous_kernel();
+    if (HELD) each_vector([&](int turn, Index column) { fetch(turn, column); });
+  }
+
+  INLINE void fetch(int turn, Index column) {
+    xs[turn] = read(p.x + start + column);
+    if (HasGradient) gradients[turn] = read(p.gradient + start + column);
+  }
+
+  template <class Visit>
+  INLINE void each_vector(Visit visit) {
+    const Index first = threadIdx.x % SHARERS * WIDTH;
+#pragma unroll
+    for (int turn = 0; turn < HELD; ++turn) {
+      if (first + turn * SHARERS * WIDTH < len) visit(turn, first + turn * SHARERS * WIDTH);
+    }
+#pragma unroll 4
+    for (Index column = first; HELD == 0 && column < len; column += SHARERS * WIDTH) fetch(0, column), visit(0, column);
+  }
+
+  // What a function does not use of these is never loaded.
+  INLINE Element element(int turn, Index column, int i) const {
+    Element element = {cast<Wide>(xs[turn].at[i]), HasGradient ? cast<Wide>(gradients[turn].at[i]) : 0, 1, -0.0f};
+#ifdef WEIGHT_TYPE
+    element.weight = cast<Wide>(read(static_cast<const WEIGHT_TYPE*>(p.weight) + column).at[i]);
+#endif
+#ifdef BIAS_TYPE
+    element.bias = cast<Wide>(read(static_cast<const BIAS_TYPE*>(p.bias) + column).at[i]);
+#endif
+    return element;
+  }
+
+  template <class Join, class Term>
+  INLINE Wide fold(Wide identity, Join join, Term term) {
+    Wide total = identity;
+    each_vector([&](int turn, Index column) {
+      Wide own = term(element(turn, column, 0));
+#pragma unroll
+      for (int i = 1; i < WIDTH; ++i) own = join(own, term(element(turn, column, i)));
+      total = join(total, own);
+    });
+#pragma unroll
+    for (int bit = 1; bit < SHARERS && bit < 32; bit *= 2) total = join(total, from_partner(total, bit));
+    if constexpr (SHARERS > 32) {
+      // Each use of this template has its own, so one barrier is enough.
+      __shared__ Wide totals[kThreads / 32];
+      if (lane_index() == 0) totals[warp_index()] = total;
+      __syncthreads();
+      total = totals[threadIdx.x / SHARERS * (SHARERS / 32) + lane_index() % (SHARERS / 32)];
+#pragma unroll
+      for (int bit = 1; bit < SHARERS / 32; bit *= 2) total = join(total, from_partner(total, bit));
+    }
+    return total;
+  }
+
+  template <class Term>
+  INLINE Wide sum(Term term) {
+    return fold(0, [](Wide a, Wide b) { return a + b; }, term);
+  }
+
+  template <class Term>
+  INLINE Wide mean(Term term) {
+    return sum(term) / Wide(p.len);
+  }
+
+  template <class E, class Value>
+  INLINE void write(E* target, Value value) {
+    if (!target) return;
+    each_vector([&](int turn, Index column) {
+      Vector<E, WIDTH> results;
+#pragma unroll
+      for (int i = 0; i < WIDTH; ++i) results.at[i] = cast<E>(value(element(turn, column, i)));
+      *reinterpret_cast<Vector<E, WIDTH>*>(target + start + column) = results;
+    });
+  }
+};
+
+enum Softmax { kPlain, kLogarithm, kOrZeros };
+
+template <Softmax Kind>
+INLINE void softmax(const Problem& p) {
+  Row<false> row(p);
+  Wide shift = row.fold(-kInfinity, [](Wide a, Wide b) { return max(a, b); }, [](Element e) { return e.x; });
+  if (Kind == kOrZeros && shift == -kInfinity) shift = 0;
+  const Wide total = row.sum([&](Element e) { return decay(e.x - shift); });
+  const Wide factor = total == 0 ? 0 : 1 / total, logarithm = Kind == kPlain ? 0 : log(total);
+  if (p.extra && row.len > 0 && threadIdx.x % SHARERS == 0) p.extra[row.index] = shift, p.extra[p.rows + row.index] = logarithm;
+  row.write(p.out, [&](Element e) { return Kind == kLogarithm ? e.x - shift - logarithm : decay(e.x - shift) * factor; });
+}
+
+// `x` is the function's result.
+template <bool OfLogarithm>
+INLINE void softmax_gradient(const Problem& p) {
+  Row<true> row(p);
+  const Wide total = row.sum([](Element e) { return OfLogarithm ? e.gradient : e.gradient * e.x; });
+  row.write(p.out, [&](Element e) { return OfLogarithm ? e.gradient - decay(e.x) * total : e.x * (e.gradient - total); });
+}
+
+template <bool Centers, bool IsGradient>
+INLINE void norm(const Problem& p) {
+  Row<IsGradient> row(p);
+  const Wide center = Centers ? row.mean([](Element e) { return e.x; }) : 0;
+  const Wide factor = rsqrt(row.mean([&](Element e) { return (e.x - center) * (e.x - center); }) + Wide(p.eps));
+  const auto normal = [&](Element e) { return (e.x - center) * factor; };
+  if constexpr (IsGradient) {
+    const Wide level = Centers ? row.mean([](Element e) { return e.gradient * e.weight; }) : 0;
+    const Wide slope = row.mean([&](Element e) { return e.gradient * e.weight * normal(e); });
+    row.write(p.extra, [&](Element e) { return e.gradient * normal(e); });
+    row.write(p.out, [&](Element e) { return (e.gradient * e.weight - level - normal(e) * slope) * factor; });
+  } else {
+    row.write(p.out, [&](Element e) { return normal(e) * e.weight + e.bias; });
+  }
+}
+
+__global__ __launch_bounds__(kThreads) void rows(const __grid_constant__ Problem p) { FUNCTION(p); }

@@ -1,0 +1,12 @@
+"""What `ruda bench rudnn` times."""
+
+from collections.abc import Iterator
+
+import ruda
+from ruda._bench import Workload
+from rudnn._workloads import attention, convolution, layers
+
+
+def workloads(device: ruda.Device) -> Iterator[Workload]:
+    for family in (attention, convolution, layers):
+        yield from family.workloads(device)

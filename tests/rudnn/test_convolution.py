@@ -1,0 +1,147 @@
+"""Convolutions and their transposes, against torch in float64."""
+
+import numpy as np
+import pytest
+from hypothesis import assume, given
+from hypothesis import strategies as st
+
+import ruda
+import rudnn
+from autograd import assert_close, assert_layer, for_torch, functional, placed
+from helpers import FLOATS, LAYOUTS, as_supported, assert_same, place, random
+from rudnn.kernel import Convolution
+
+IMAGES = ["dense", "channels_last"]
+# The input, the weight, and the options.
+CASES = {
+    "3x3": ((3, 64, 13, 17), (128, 64, 3, 3), {"padding": 1}),
+    "3x3 valid": ((2, 40, 20, 19), (72, 40, 3, 3), {}),
+    "stem": ((2, 3, 37, 41), (64, 3, 7, 7), {"stride": 2, "padding": 3}),
+    "1x1": ((2, 128, 9, 11), (40, 128, 1, 1), {}),
+    "1x1 strided": ((2, 64, 9, 11), (64, 64, 1, 1), {"stride": 2}),
+    "strided": ((2, 64, 18, 15), (64, 64, 3, 3), {"stride": 2, "padding": 1}),
+    "grouped": ((2, 48, 12, 12), (24, 16, 3, 2), {"groups": 3, "dilation": (2, 3), "padding": (4, 0)}),
+    "depthwise": ((2, 40, 19, 35), (40, 1, 3, 3), {"groups": 40, "padding": 1}),
+    "depthwise doubled": ((2, 5, 19, 35), (10, 1, 5, 5), {"groups": 5, "padding": 2, "stride": 2}),
+    "1d": ((2, 80, 300), (96, 80, 5), {"stride": 3, "padding": 7}),
+    "3d": ((2, 64, 5, 6, 7), (32, 64, 2, 3, 3), {"stride": (1, 2, 1), "padding": (1, 0, 2)}),
+}
+
+
+def operands(case, dtype):
+    image, weight, options = CASES[case]
+    return [random(shape, dtype, seed) for seed, shape in enumerate([image, weight, weight[:1]])], options
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
+@pytest.mark.parametrize("layout", IMAGES)
+@pytest.mark.parametrize("case", CASES)
+def test_convolutions(torch_device, case, dtype, layout):
+    arrays, options = operands(case, dtype)
+    result = assert_layer(torch_device, f"conv{arrays[0].ndim - 2}d", *arrays, layout=layout, **options)
+    assert result.strides[1 if layout == "channels_last" else -1] == 1
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+@pytest.mark.parametrize("layout", IMAGES)
+@pytest.mark.parametrize("case", ["strided", "grouped", "depthwise doubled", "1d", "3d"])
+def test_transposes(torch_device, case, dtype, layout):
+    (x, weight, _), options = operands(case, dtype)
+    y, bias = random((2, len(weight), *x.shape[2:]), dtype), random(x.shape[1:2], dtype)
+    extra = int(np.min(options.get("stride", 1))) - 1
+    name = f"conv_transpose{x.ndim - 2}d"
+    assert_layer(torch_device, name, y, weight, bias, layout=layout, output_padding=extra, **options)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("layout", IMAGES)
+@pytest.mark.parametrize("case", ["3x3 valid", "stem", "grouped", "1d"])
+def test_where_it_runs(device, dtype, layout, case):
+    arrays, options = operands(case, dtype)
+    name, tensors = f"conv{arrays[0].ndim - 2}d", [placed(x, device, layout) for x in arrays]
+    with as_supported(device, f"rudnn.{name}", dtype):
+        result = getattr(rudnn, name)(*tensors, **options)
+    assert_close(result, getattr(functional, name)(*map(for_torch, arrays), **options).detach())
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+@pytest.mark.parametrize("case", ["3x3", "depthwise", "strided"])
+def test_every_config(torch_device, case, dtype):
+    arrays, options = operands(case, dtype)
+    exact = functional.conv2d(*map(for_torch, arrays), **options).relu().detach()
+    tensors = [placed(x, torch_device, "channels_last") for x in arrays]
+    for config in Convolution(*tensors, activation="relu", **options).configs():
+        plan = Convolution(*tensors, config=config, activation="relu", **options)
+        out = placed(np.full(plan.out_shape, 7, dtype), torch_device, "channels_last")
+        assert plan.launch(*tensors, out=out, workspace=ruda.empty(plan.workspace_bytes, "uint8", torch_device)) is out
+        assert_close(out, exact)
+
+
+@pytest.mark.parametrize("activation", ["relu", "gelu", "silu"])
+@pytest.mark.parametrize("name", ["conv2d", "conv_transpose2d"])
+@pytest.mark.parametrize("groups", [1, 6])
+def test_fused_activations(device, activation, name, groups):
+    def reference(*operands, activation, **options):
+        return getattr(functional, activation)(getattr(functional, name)(*operands, **options))
+
+    arrays = [random(shape, "float32") for shape in [(2, 6, 7, 8), (6, 6 // groups, 3, 3), (6,)]]
+    assert_layer(device, name, *arrays, reference=reference, activation=activation, stride=2, groups=groups)
+
+
+@given(st.data())
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
+def test_random_geometry(torch_device, data):
+    rank, groups, channels, features = (data.draw(st.integers(1, 3)) for _ in range(4))
+    sizes, taps, stride, dilation, padding = (
+        data.draw(st.tuples(*[st.integers(*bounds)] * rank)) for bounds in [(1, 9), (1, 4), (1, 3), (1, 3), (0, 4)]
+    )
+    name, batch = data.draw(st.sampled_from(["conv", "conv_transpose"])), data.draw(st.sampled_from([(), (2,)]))
+    options = {"stride": stride, "dilation": dilation, "padding": padding, "groups": groups}
+    weight = (groups * features, channels, *taps)
+    if name == "conv_transpose":
+        weight, options["output_padding"] = (groups * channels, features, *taps), [step // 2 for step in stride]
+    elif data.draw(st.integers(0, 5)) == 0:
+        options.update(stride=1, padding="same")
+    arrays = [random(shape, "float64") for shape in [(*batch, groups * channels, *sizes), weight]]
+    try:
+        getattr(functional, f"{name}{rank}d")(*map(for_torch, arrays), **options).sum().backward()
+    except RuntimeError:
+        assume(False)
+    layout = data.draw(st.sampled_from([*LAYOUTS, "channels_last"]))
+    assert_layer(torch_device, f"{name}{rank}d", *arrays, layout=layout, **options)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_a_grouped_dilated_convolution_by_hand(device, dtype):
+    x, weight = np.arange(1, 21).reshape(1, 4, 1, 5), np.arange(1, 17).reshape(4, 2, 1, 2)
+    result = rudnn.conv2d(*(place(one.astype(dtype), device) for one in (x, weight)), dilation=(1, 2), groups=2)
+    assert_same(result[0, :, 0], np.array([[57, 67, 77], [129, 155, 181], [621, 663, 705], [853, 911, 969]], dtype))
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
+def test_an_infinity_reaches_only_its_windows(torch_device, dtype):
+    (x, weight, _), options = operands("3x3", dtype)
+    x[1, 3, 6, 6], weight = np.inf, abs(weight)
+    result = rudnn.conv2d(place(x, torch_device), place(weight, torch_device), **options)
+    assert_close(result, functional.conv2d(for_torch(x), for_torch(weight), **options).detach())
+
+
+def test_out_empty_batches_and_unwanted_gradients(device):
+    x, weight = random((2, 8, 6, 6), "float32"), random((8, 8, 3, 3), "float32")
+    assert_layer(device, "conv2d", x[:0], weight, weight[0, :, 0, 0])
+    out, filters = place(x, device, "stepped"), place(weight, device)
+    assert [one is None for one in rudnn.conv2d_backward(out, out, filters, padding=1, output_mask=(False, True, True))] == [True, False, True]
+    assert rudnn.conv2d(out, filters, padding=1, out=out) is out
+    assert_close(out, functional.conv2d(for_torch(x), for_torch(weight), padding=1).detach())
+
+
+@pytest.mark.parametrize("case", ["3x3", "stem", "depthwise"])
+def test_the_same_bits_at_any_thread_count(threads, case):
+    arrays, options = operands(case, "float32")
+    results = []
+    for count in (1, 5):
+        threads(count)
+        result = rudnn.conv2d(*arrays, **options)
+        results.append([result, *rudnn.conv2d_backward(result, *arrays, **options)])
+    for pair in zip(*results, strict=True):
+        assert_same(*pair)
