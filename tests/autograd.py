@@ -28,7 +28,9 @@ def assert_close(result, exact, roundings=1, scale=None):
     scale = scale or np.maximum(typical(exact, -1), typical(exact, None) or 1)
     allowed = (roundings * eps + 64 * min(eps, 2.0**-23)) * (abs(exact) + scale)
     wrong = ~(abs(values - exact) <= allowed)
-    assert not wrong.any(), f"{wrong.sum()} of {wrong.size} are off, by up to {np.max(abs(values - exact) / allowed):.3g}x"
+    assert not wrong.any(), (
+        f"{wrong.sum()} of {wrong.size} are off, by up to {np.max(abs(values - exact) / allowed):.3g}x"
+    )
 
 
 def is_real(operand):

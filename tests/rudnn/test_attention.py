@@ -40,7 +40,9 @@ def operands(dtype, queries, keys, depth, value_depth=None, heads=(2, 2), batch=
 
 def check(device, *arrays, **options):
     constants = range(3, len(arrays))
-    assert_layer(device, "attention", *arrays, reference=definition, roundings=ROUNDINGS, constants=constants, **options)
+    assert_layer(
+        device, "attention", *arrays, reference=definition, roundings=ROUNDINGS, constants=constants, **options
+    )
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
@@ -143,7 +145,15 @@ def test_every_config(torch_device, dtype, depth, sizes):
 
 @pytest.mark.parametrize("is_causal", [False, True])
 def test_more_tiles_than_processors(torch_device, is_causal):
-    check(torch_device, *operands("bfloat16", 330, 330, 64, heads=(40, 40), batch=(3,)), is_causal=is_causal)
+    arrays = operands("bfloat16", 330, 330, 64, heads=(40, 40), batch=(3,))
+    output = for_torch(rudnn.attention(*(place(x, torch_device) for x in arrays), is_causal=is_causal).numpy())
+
+    # The backward pass starts from the rounded output. This keeps the exact value, with gradients to match.
+    def reference(q, k, v, **options):
+        exact, lse = definition(q, k, v, **options), scores_of(q, k, **options).logsumexp(-1, keepdim=True)
+        return exact - (lse - lse.detach()) * (output - exact).detach()
+
+    assert_layer(torch_device, "attention", *arrays, reference=reference, roundings=ROUNDINGS, is_causal=is_causal)
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32"])
@@ -240,8 +250,8 @@ def test_pages(device, dtype, lengths, counts, page, depth):
 )
 def test_bad_tables_are_an_error(device, dtype, table, lengths, offsets):
     q, k, v = (ruda.ones(shape, dtype, device) for shape in [(2, 1, 8), (4, 4, 1, 8), (4, 4, 1, 8)])
-    with pytest.raises((IndexError, ValueError), match="paged_attention"):
+    with pytest.raises((IndexError, ValueError), match=r"page_table has|a length must|query_offsets must"):
         rudnn.paged_attention(q, k, v, table, lengths, query_offsets=offsets).numpy()
-    with pytest.raises((IndexError, ValueError), match="paged_append"):
+    with pytest.raises((IndexError, ValueError), match=r"page_table has|a length must|query_offsets must"):
         rudnn.paged_append(q, q, k, v, table, lengths, query_offsets=offsets) or ruda.synchronize(device)
     assert_close(rudnn.paged_attention(q, k, v, [[0, 3], [1, 2]], [8, 8]), np.ones((2, 1, 8)))

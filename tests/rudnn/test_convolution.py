@@ -130,7 +130,9 @@ def test_out_empty_batches_and_unwanted_gradients(device):
     x, weight = random((2, 8, 6, 6), "float32"), random((8, 8, 3, 3), "float32")
     assert_layer(device, "conv2d", x[:0], weight, weight[0, :, 0, 0])
     out, filters = place(x, device, "stepped"), place(weight, device)
-    assert [one is None for one in rudnn.conv2d_backward(out, out, filters, padding=1, output_mask=(False, True, True))] == [True, False, True]
+    assert [
+        one is None for one in rudnn.conv2d_backward(out, out, filters, padding=1, output_mask=(False, True, True))
+    ] == [True, False, True]
     assert rudnn.conv2d(out, filters, padding=1, out=out) is out
     assert_close(out, functional.conv2d(for_torch(x), for_torch(weight), padding=1).detach())
 

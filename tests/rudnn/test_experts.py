@@ -24,7 +24,9 @@ def problem(dtype, tokens, experts, top_k, width, inner):
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
-@pytest.mark.parametrize("sizes", [((2, 9), 4, 2, 32, 16), ((300,), 9, 3, 136, 72), ((5,), 3, 1, 7, 5), ((0,), 3, 2, 8, 8)])
+@pytest.mark.parametrize(
+    "sizes", [((2, 9), 4, 2, 32, 16), ((300,), 9, 3, 136, 72), ((5,), 3, 1, 7, 5), ((0,), 3, 2, 8, 8)]
+)
 def test_experts(device, dtype, sizes):
     if is_ascend(device) and sizes[0] == (300,):
         pytest.skip("the model would compile too many kernels")
@@ -39,7 +41,10 @@ def test_experts(device, dtype, sizes):
 @pytest.mark.parametrize("scoring", ["softmax", "sigmoid"])
 @pytest.mark.parametrize("renormalize", [False, True])
 def test_routing(device, dtype, scoring, renormalize):
-    logits, options = random((3, 50, 64), "float64").round(1).astype(dtype), {"renormalize": renormalize, "scoring": scoring}
+    logits, options = (
+        random((3, 50, 64), "float64").round(1).astype(dtype),
+        {"renormalize": renormalize, "scoring": scoring},
+    )
     weights, ids = rudnn.moe_route(place(logits, device), 8, **options)
     best = np.argsort(-logits.astype(np.float64), kind="stable")[..., :8]
     assert_same(ids, best)

@@ -63,6 +63,12 @@ def test_a_large_mean_does_not_hide_the_variance(torch_device, name):
     assert_close(getattr(rudnn, name)(place(x, torch_device), *arguments, eps=1e-12), x - 4096)
 
 
+def test_a_row_whose_start_is_unlike_the_rest(torch_device):
+    x = random((2, 1 << 16), "float32")
+    x[:, :16] = 1e4
+    assert_layer(torch_device, "layer_norm", x, (1 << 16,))
+
+
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("layout", ["dense", "channels_last"])
 @pytest.mark.parametrize("training", [False, True])

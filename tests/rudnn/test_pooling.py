@@ -81,7 +81,15 @@ def test_interpolation(torch_device, data):
         options["scale_factor"] = data.draw(st.sampled_from([0.5, 0.75, 1.5, 2, 2.25, 3]))
         options["recompute_scale_factor"] = data.draw(st.booleans())
     x = random((2, 3, *per_axis(data, rank, 2, 9)), "float64")
+    # Where a factor rounds down to one or two, torch's nearest pixel depends on the rank and on the pass.
+    assume(options["mode"] != "nearest" or options.get("scale_factor") != 2.25 or min(x.shape[2:]) > 3)
     assert_layer(torch_device, "interpolate", x, layout=data.draw(EVERY_LAYOUT), **options)
+
+
+def test_the_nearest_pixel_follows_the_factor(device):
+    x = place(np.array([[[3.0, 5.0]]]), device)
+    assert_same(rudnn.interpolate(x, scale_factor=2.25), [[[3.0, 3.0, 3.0, 5.0]]])
+    assert_same(rudnn.interpolate_backward([[[1, 1, 1, 1]]], x, scale_factor=2.25), [[[3.0, 1.0]]])
 
 
 @pytest.mark.parametrize("dtype", FLOATS)

@@ -91,18 +91,42 @@ impl fmt::Display for Isa {
 /// Runs plain Rust compiled for the current instruction set. Mark the closure `#[inline(always)]`.
 #[inline(always)]
 pub fn vectorized<R>(body: impl FnOnce() -> R) -> R {
+    vectorized_with(
+        #[inline(always)]
+        |_| body(),
+    )
+}
+
+/// The instruction set's quickest `a * b + c`. It rounds once or twice, so results differ between instruction sets.
+#[derive(Clone, Copy)]
+pub struct MultiplyAdd {
+    is_fused: bool,
+}
+
+impl MultiplyAdd {
+    /// `a * b + c`.
+    #[inline(always)]
+    pub fn of<T: num_traits::Float>(self, a: T, b: T, c: T) -> T {
+        if self.is_fused { a.mul_add(b, c) } else { a * b + c }
+    }
+}
+
+/// Like [`vectorized`], for code that may fuse.
+#[inline(always)]
+pub fn vectorized_with<R>(body: impl FnOnce(MultiplyAdd) -> R) -> R {
     #[cfg(target_arch = "x86_64")]
     {
         use crate::simd::{Target, avx2::Avx2, avx512::Avx512};
-        match Isa::current() {
+        if let Some(isa) = Isa::current().ok().filter(|isa| isa.has_avx2()) {
+            let fused = std::convert::identity(
+                #[inline(always)]
+                || body(MultiplyAdd { is_fused: true }),
+            );
             // SAFETY: `current` returns only levels that the processor has.
-            Ok(isa) if isa.has_avx512() => return unsafe { Avx512::enter(body) },
-            // SAFETY: likewise.
-            Ok(Isa::Avx2) => return unsafe { Avx2::enter(body) },
-            _ => {}
+            return unsafe { if isa.has_avx512() { Avx512::enter(fused) } else { Avx2::enter(fused) } };
         }
     }
-    body()
+    body(MultiplyAdd { is_fused: cfg!(target_arch = "aarch64") })
 }
 
 /// Like [`vectorized`], for loops that memory holds back: wider vectors than AVX2's would only add code.

@@ -13,7 +13,7 @@ pub mod simd;
 mod threads;
 mod transpose;
 
-pub use isa::{Isa, streamed, vectorized};
+pub use isa::{Isa, MultiplyAdd, streamed, vectorized, vectorized_with};
 pub use machine::{l2_cache_bytes, memory_limit, processor_name};
 pub use process::{PerProcess, fork_generation};
 pub use scratch::{SCRATCH_BYTES, with_scratch};

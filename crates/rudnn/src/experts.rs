@@ -111,7 +111,7 @@ struct Hidden {
 }
 
 impl<'a> Experts<'a> {
-    /// For each token, the weighted sum of `w_down[e] @ (silu(w_gate[e] @ x) * (w_up[e] @ x))`. Nothing waits for a GPU.
+    /// For each token, the weighted sum of `w_down[e] @ (silu(w_gate[e] @ x) * (w_up[e] @ x))`. No GPU is waited for.
     pub fn run(&self, out: Option<&Tensor>) -> Result<Tensor> {
         call("moe", self.named(), [], out, |operands, [], out| {
             let experts = Experts::of(operands);

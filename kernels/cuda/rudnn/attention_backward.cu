@@ -64,8 +64,9 @@ __global__ __launch_bounds__(kThreads, RESIDENTS) void attention_backward(const 
   // The longest causal work starts first.
   const int first_row = (FOR_KEYS ? tile : tiles - 1 - tile) * kRows, last_row = min(first_row + kRows, len) - 1;
   const Sequence sequence(p, batch);
-  const Steps steps = FOR_KEYS ? Steps::over<STEP>(max(first_row - p.high, 0), min(last_row - p.low, p.queries - 1), p.queries)
-                               : Steps::over<STEP>(sequence.first_key(first_row), sequence.last_key(last_row), p.keys);
+  const Steps steps =
+      FOR_KEYS ? Steps::over<STEP>(max(first_row - p.high, 0), min(last_row - p.low, p.queries - 1), p.queries)
+               : Steps::over<STEP>(sequence.first_key(first_row), sequence.last_key(last_row), p.keys);
   const int first_head = FOR_KEYS ? head * p.group : head / p.group, end_head = first_head + (FOR_KEYS ? p.group : 1);
   const auto statistics_at = [&](int head, int query) {
     return b.statistics + (i64(batch) * p.heads + head) * b.padded_queries + query;
@@ -93,7 +94,8 @@ __global__ __launch_bounds__(kThreads, RESIDENTS) void attention_backward(const 
       if (FOR_KEYS) load_bulk(shared.statistics[ahead.stage], statistics, filled);
 #else
       if (FOR_KEYS && threadIdx.x < STEP / 2) {
-        copy_async<16>(shared_address(shared.statistics[ahead.stage].of_pairs + threadIdx.x), statistics.of_pairs + threadIdx.x, true);
+        copy_async<16>(shared_address(shared.statistics[ahead.stage].of_pairs + threadIdx.x),
+                       statistics.of_pairs + threadIdx.x, true);
       }
 #endif
       fetch<!FOR_KEYS>(shared.stages[ahead.stage], p, b, maps, filled, batch, next_head, row);
@@ -128,7 +130,8 @@ __global__ __launch_bounds__(kThreads, RESIDENTS) void attention_backward(const 
       const Pair<STEP>& stage = shared.stages[ring.stage];
       const auto statistic = [&](int i, int which) {
         if (!FOR_KEYS) return of_rows[row_half(i)].at[which];
-        return Vector<f32, 4>(shared.statistics[ring.stage].of_pairs[i / 4 * 4 + lane_index() % 4]).at[i % 2 * 2 + which];
+        return Vector<f32, 4>(shared.statistics[ring.stage].of_pairs[i / 4 * 4 + lane_index() % 4])
+            .at[i % 2 * 2 + which];
       };
       f32 weights[STEP / 2], slopes[STEP / 2];
       u32 packed_weights[STEP / 4], packed_slopes[STEP / 4];
@@ -156,25 +159,32 @@ __global__ __launch_bounds__(kThreads, RESIDENTS) void attention_backward(const 
   const int skipped = slice * kWidth;
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
-    const auto row = [&](const Heads& heads) { return rows[half] < len ? heads.at<T>(batch, head, rows[half]) + skipped : nullptr; };
+    const auto row = [&](const Heads& heads) {
+      return rows[half] < len ? heads.at<T>(batch, head, rows[half]) + skipped : nullptr;
+    };
     store_row(row(b.first_result), p.depth - skipped, first_sums, half, p.scale);
     if (FOR_KEYS) store_row(row(b.second_result), p.value_depth - skipped, second_sums, half, 1);
   }
 }
 
 // Eight lanes find a query's statistics. One that sees no key, or only pads, gets a shift that leaves no weight.
-__global__ __launch_bounds__(256) void attention_statistics(const __grid_constant__ Problem p, const __grid_constant__ Backward b) {
+__global__ __launch_bounds__(256) void attention_statistics(const __grid_constant__ Problem p,
+                                                            const __grid_constant__ Backward b) {
   const u32 blocks_in_head = b.padded_queries / 32, head = blockIdx.x / blocks_in_head % p.heads;
   const int batch = blockIdx.x / blocks_in_head / p.heads, query = blockIdx.x % blocks_in_head * 32 + threadIdx.x / 8;
   await_previous_kernel();
   f32 sum = 0;
   for (int column = threadIdx.x % 8 * 8; query < p.queries && column < p.value_depth; column += 64) {
-    const auto read = [&](const Heads& heads) { return load_run<8, true>(heads.at<T>(batch, head, query) + column, 1, 8); };
+    const auto read = [&](const Heads& heads) {
+      return load_run<8, true>(heads.at<T>(batch, head, query) + column, 1, 8);
+    };
     const Vector<T, 8> output = read(p.out), gradient = read(b.gradient);
 #pragma unroll
     for (int i = 0; i < 8; ++i) sum = fmaf(cast<f32>(output.at[i]), cast<f32>(gradient.at[i]), sum);
   }
   for (int bit = 1; bit < 8; bit *= 2) sum += from_partner(sum, bit);
   const f32 lse = query < p.queries ? *p.lse.at<f32>(batch, head, query) : -kInfinity;
-  if (threadIdx.x % 8 == 0) b.statistics[i64(blockIdx.x) * 32 + threadIdx.x / 8] = {lse == -kInfinity ? kInfinity : lse * Exponent::kPerNat, sum};
+  if (threadIdx.x % 8 == 0)
+    b.statistics[i64(blockIdx.x) * 32 + threadIdx.x / 8] = {lse == -kInfinity ? kInfinity : lse * Exponent::kPerNat,
+                                                            sum};
 }

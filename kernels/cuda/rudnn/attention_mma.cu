@@ -79,7 +79,8 @@ __global__ __launch_bounds__(kThreads) void attention_mma(const __grid_constant_
   for (int half = 0; half < 2; ++half) {
     const int row = 16 * warp + own_row(half);
     const i64 place = sequence.first_query + query_of(row) + part * p.part_stride;
-    const f32 factor = softmax.finish(half, p.lse.address && row < rows ? p.lse.at<f32>(batch, head_of(row), place) : nullptr);
+    const f32 factor =
+        softmax.finish(half, p.lse.address && row < rows ? p.lse.at<f32>(batch, head_of(row), place) : nullptr);
     store_row(row < rows ? p.out.at<Out>(batch, head_of(row), place) : nullptr, p.value_depth, sums, half, factor);
   }
 }

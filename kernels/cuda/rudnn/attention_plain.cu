@@ -13,7 +13,9 @@ INLINE Wide warp_sum(Wide x) {
 __global__ __launch_bounds__(32 * kWarps) void attention_join(const __grid_constant__ Problem p, const Wide* partial) {
   const u32 query = blockIdx.x % p.queries, plane = blockIdx.x / p.queries;
   const u32 head = plane % p.heads, batch = plane / p.heads;
-  const auto row = [&](int part) { return partial + ((i64(plane) * p.parts + part) * p.queries + query) * (p.value_depth + 2); };
+  const auto row = [&](int part) {
+    return partial + ((i64(plane) * p.parts + part) * p.queries + query) * (p.value_depth + 2);
+  };
   await_previous_kernel();
   Wide greatest = -kInfinity, total = 0;
   for (int part = lane_index(); part < p.parts; part += 32) greatest = max(greatest, row(part)[p.value_depth]);
@@ -56,7 +58,9 @@ __global__ __launch_bounds__(32 * kWarps) void attention_plain(const __grid_cons
     Wide scores[kStep] = {}, values[kStep][VALUE_DEPTH / 32], next = greatest;
 #pragma unroll
     for (int j = 0; j < kStep; ++j) {
-      const auto row = [&](const Heads& cache) { return sequence.key_row(p, cache, head / p.group, min(first + j, last)); };
+      const auto row = [&](const Heads& cache) {
+        return sequence.key_row(p, cache, head / p.group, min(first + j, last));
+      };
 #pragma unroll
       for (int i = 0; i < DEPTH / 32; ++i) scores[j] += query[i] * element(row(p.k), p.k, p.depth, i);
 #pragma unroll
@@ -96,9 +100,12 @@ INLINE bool check(const Problem& p, const Faults& faults, int sequence, bool wit
   const i64 start = p.pages.offsets ? read(p.pages.offsets, sequence) : sequence;
   const i64 end = p.pages.offsets ? read(p.pages.offsets, sequence + 1) : sequence + 1;
   const i64 length = read(p.pages.lengths, sequence);
-  const auto refuse = [](const Reporter& reporter, i64 value, i64 bound) { return reporter.report(value, bound), false; };
+  const auto refuse = [](const Reporter& reporter, i64 value, i64 bound) {
+    return reporter.report(value, bound), false;
+  };
   if (sequence == 0 ? start != 0 : start < 0) return refuse(faults.offset, start, p.queries);
-  if (end < start || end > p.queries || (sequence == p.pages.sequences - 1 && end < p.queries)) return refuse(faults.offset, end, p.queries);
+  if (end < start || end > p.queries || (sequence == p.pages.sequences - 1 && end < p.queries))
+    return refuse(faults.offset, end, p.queries);
   if (length < end - start || length > p.pages.capacity) return refuse(faults.length, length, p.pages.capacity);
   bool is_right = true;
   for (i64 i = threadIdx.x; with_pages && i * i64(p.pages.size.value) < length; i += blockDim.x) {
@@ -109,19 +116,22 @@ INLINE bool check(const Problem& p, const Faults& faults, int sequence, bool wit
 }
 
 // A block checks one sequence.
-__global__ __launch_bounds__(32 * kWarps) void check_pages(const __grid_constant__ Problem p, const __grid_constant__ Faults faults) {
+__global__ __launch_bounds__(32 * kWarps) void check_pages(const __grid_constant__ Problem p,
+                                                           const __grid_constant__ Faults faults) {
   await_previous_kernel();
   check(p, faults, blockIdx.x, true);
 }
 
 // A block copies one token's `q` and `out` to the caches, unless its place there is in doubt.
-__global__ __launch_bounds__(32 * kWarps) void append(const __grid_constant__ Problem p, const __grid_constant__ Faults faults) {
+__global__ __launch_bounds__(32 * kWarps) void append(const __grid_constant__ Problem p,
+                                                      const __grid_constant__ Faults faults) {
   await_previous_kernel();
   const int token = blockIdx.x;
   const Sequence sequence = sequence_of(p, token);
   const int query = token - sequence.first_query, key = query + sequence.high;
   if (query < 0 || query >= sequence.queries || !check(p, faults, sequence.batch, false)) return;
-  const i64 entry = sequence.batch * p.pages.table_strides[0] + p.pages.size.quotient(u32(key)) * p.pages.table_strides[1];
+  const i64 entry =
+      sequence.batch * p.pages.table_strides[0] + p.pages.size.quotient(u32(key)) * p.pages.table_strides[1];
   if (u64(reinterpret_cast<const INDEX_TYPE*>(p.pages.table)[entry]) >= u64(p.pages.count)) return;
   const auto copy = [&](const Heads& cache, const Heads& source, u32 depth) {
     for (u32 i = threadIdx.x; i < p.heads * depth; i += 32 * kWarps) {

@@ -71,7 +71,8 @@ INLINE void consume(const Problem& p, bool paired, Shared& shared, int warp) {
     f32 scores[STEP / 2], sums[whole_boxes(VALUE_DEPTH) / 2] = {};
     u32 weights[STEP / 4];
 #pragma unroll
-    for (int half = 0; half < 2; ++half) sight.of_query(p, sequence, half, head, first_query + 16 * warp + own_row(half));
+    for (int half = 0; half < 2; ++half)
+      sight.of_query(p, sequence, half, head, first_query + 16 * warp + own_row(half));
     const auto start_scores = [&] {
       shared.keys.await(key);
       await_turn(group);
@@ -109,14 +110,16 @@ INLINE void consume(const Problem& p, bool paired, Shared& shared, int warp) {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const int row = first_query + 16 * warp + own_row(half);
-      factors[half] = softmax.finish(half, p.lse.address && row < p.queries ? p.lse.at<f32>(sequence.batch, head, row) : nullptr);
+      factors[half] =
+          softmax.finish(half, p.lse.address && row < p.queries ? p.lse.at<f32>(sequence.batch, head, row) : nullptr);
     }
     await_products<0>(sums, weights);
     shared.values.release(value);
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const int row = first_query + 16 * warp + own_row(half);
-      store_row(row < p.queries ? p.out.at<Out>(sequence.batch, head, row) : nullptr, p.value_depth, sums, half, factors[half]);
+      store_row(row < p.queries ? p.out.at<Out>(sequence.batch, head, row) : nullptr, p.value_depth, sums, half,
+                factors[half]);
     }
   });
 }

@@ -1,5 +1,5 @@
-// Convolutions whose groups have few channels, on the ordinary cores. A thread takes WIDTH channels, which are dense and
-// aligned if there are several, and RUN results along the width.
+// Convolutions whose groups have few channels, on the ordinary cores. A thread takes WIDTH channels, which are dense
+// and aligned if there are several, and RUN results along the width.
 //
 // Macros: TYPE, ACTIVATION, WIDTH, RUN, INDEX; and if RUN is not 1, the width's TAPS, STRIDE and DILATION.
 #include "ruda/activations.cuh"
@@ -26,7 +26,9 @@ struct Problem {
   i64 features, group_channels, images, parts;
   i64 lens[3], outputs[3], taps[3], strides[3], dilations[3], before[3];
 
-  INLINE i64 input(int axis, i64 output, i64 tap) const { return output * strides[axis] + tap * dilations[axis] - before[axis]; }
+  INLINE i64 input(int axis, i64 output, i64 tap) const {
+    return output * strides[axis] + tap * dilations[axis] - before[axis];
+  }
   INLINE bool holds(int axis, i64 input) const { return u64(input) < u64(lens[axis]); }
   INLINE i64 first_channel(u32 feature) const { return group_features.quotient(feature) * group_channels; }
 };
@@ -69,7 +71,8 @@ __global__ __launch_bounds__(128) void depthwise(const __grid_constant__ Problem
           for (int own = 0; own < RUN; ++own) add_products(sums[own], inputs[own * STRIDE + w * DILATION], weight);
         }
 #else
-        for (int w = 0; w < int(p.taps[2]); ++w) add_products(sums[0], input(w * p.dilations[2]), read(weights + w * tap_stride));
+        for (int w = 0; w < int(p.taps[2]); ++w)
+          add_products(sums[0], input(w * p.dilations[2]), read(weights + w * tap_stride));
 #endif
       }
     }
@@ -101,11 +104,13 @@ __global__ __launch_bounds__(128) void depthwise_gradient(const __grid_constant_
     const i64 depth = p.input(0, d, place.at[2]), height = p.input(1, h, place.at[3]);
     if (!p.holds(0, depth) || !p.holds(1, height)) continue;
     const T* inputs = channel + image * p.x.image_stride + depth * p.x.strides[0] + height * p.x.strides[1];
-    const T* gradients = p.out.first + image * p.out.image_stride + feature * p.out.channel_stride + d * p.out.strides[0] + h * p.out.strides[1];
+    const T* gradients = p.out.first + image * p.out.image_stride + feature * p.out.channel_stride +
+                         d * p.out.strides[0] + h * p.out.strides[1];
 #pragma unroll 4
     for (i64 w = 0; w < p.outputs[2]; ++w) {
       const i64 width = p.input(2, w, place.at[4]);
-      add_products(sums, read(inputs + width * p.x.strides[2], p.holds(2, width)), read(gradients + w * p.out.strides[2]));
+      add_products(sums, read(inputs + width * p.x.strides[2], p.holds(2, width)),
+                   read(gradients + w * p.out.strides[2]));
     }
   }
 #pragma unroll

@@ -66,7 +66,8 @@ __global__ __launch_bounds__(256) void resample(const __grid_constant__ Problem 
           const Wide value = cast<Wide>(values.at[i]);
           if (GATHERING == Sum) results[i] += value * (plane.weight * row.weight * column.weight);
           if (GATHERING == Chosen && places.at[i] == own) results[i] += value;
-          if (GATHERING == Largest && (is_first || value > results[i] || value != value)) results[i] = value, places.at[i] = place;
+          if (GATHERING == Largest && (is_first || value > results[i] || value != value))
+            results[i] = value, places.at[i] = place;
         }
       }
     }

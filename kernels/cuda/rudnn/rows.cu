@@ -1,4 +1,4 @@
-// Functions of whole rows. SHARERS threads take a row, and keep HELD vectors of it each; with none, every pass reads it.
+// Functions of whole rows. SHARERS threads take a row, and each keeps HELD vectors; with none, every pass reads it.
 //
 // Macros: FUNCTION; TYPE and OUT_TYPE; WEIGHT_TYPE and BIAS_TYPE if there are such; WIDTH, the elements in a vector.
 #include "ruda/warp.cuh"
@@ -43,7 +43,10 @@ struct Row {
   Vector<T, WIDTH> xs[HELD ? HELD : 1], gradients[HELD ? HELD : 1];
 
   INLINE explicit Row(const Problem& p)
-      : p(p), index(i64(blockIdx.x) * (kThreads / SHARERS) + threadIdx.x / SHARERS), start(index * p.len), len(index < p.rows ? p.len : 0) {
+      : p(p),
+        index(i64(blockIdx.x) * (kThreads / SHARERS) + threadIdx.x / SHARERS),
+        start(index * p.len),
+        len(index < p.rows ? p.len : 0) {
     await_previous_kernel();
     if (HELD) each_vector([&](int turn, Index column) { fetch(turn, column); });
   }
@@ -130,8 +133,10 @@ INLINE void softmax(const Problem& p) {
   if (Kind == kOrZeros && shift == -kInfinity) shift = 0;
   const Wide total = row.sum([&](Element e) { return decay(e.x - shift); });
   const Wide factor = total == 0 ? 0 : 1 / total, logarithm = Kind == kPlain ? 0 : log(total);
-  if (p.extra && row.len > 0 && threadIdx.x % SHARERS == 0) p.extra[row.index] = shift, p.extra[p.rows + row.index] = logarithm;
-  row.write(p.out, [&](Element e) { return Kind == kLogarithm ? e.x - shift - logarithm : decay(e.x - shift) * factor; });
+  if (p.extra && row.len > 0 && threadIdx.x % SHARERS == 0)
+    p.extra[row.index] = shift, p.extra[p.rows + row.index] = logarithm;
+  row.write(p.out,
+            [&](Element e) { return Kind == kLogarithm ? e.x - shift - logarithm : decay(e.x - shift) * factor; });
 }
 
 // `x` is the function's result.
@@ -139,7 +144,8 @@ template <bool OfLogarithm>
 INLINE void softmax_gradient(const Problem& p) {
   Row<true> row(p);
   const Wide total = row.sum([](Element e) { return OfLogarithm ? e.gradient : e.gradient * e.x; });
-  row.write(p.out, [&](Element e) { return OfLogarithm ? e.gradient - decay(e.x) * total : e.x * (e.gradient - total); });
+  row.write(p.out,
+            [&](Element e) { return OfLogarithm ? e.gradient - decay(e.x) * total : e.x * (e.gradient - total); });
 }
 
 template <bool Centers, bool IsGradient>

@@ -62,8 +62,9 @@ struct Sight {
     for (int i = 0; i < N; i += 2) {
       using Pair = Vector<Raw<MASK_TYPE>, 2>;
       const auto at = [&](int j) { return masks[row_half(i)][min(own + column_of(i + j), columns - 1) * mask_step]; };
-      const Pair pair = MASK_PAIRS ? *reinterpret_cast<const Pair*>(masks[row_half(i)] + min(own + column_of(i), columns - 2))
-                                   : Pair{at(0), at(1)};
+      const Pair pair = MASK_PAIRS
+                            ? *reinterpret_cast<const Pair*>(masks[row_half(i)] + min(own + column_of(i), columns - 2))
+                            : Pair{at(0), at(1)};
 #pragma unroll
       for (int j = 0; j < 2; ++j) {
         if (!is_same<MASK_TYPE, bool>) scores[i + j] += cast<f32>(pair.at[j]);
@@ -71,7 +72,8 @@ struct Sight {
       }
     }
 #endif
-    if (__any_sync(kAllLanes, first_column < max(first[0], first[1]) || first_column + 2 * N > min(last[0], last[1]) + 1)) {
+    if (__any_sync(kAllLanes,
+                   first_column < max(first[0], first[1]) || first_column + 2 * N > min(last[0], last[1]) + 1)) {
       const int least[2] = {first[0] - own, first[1] - own}, most[2] = {last[0] - own, last[1] - own};
 #pragma unroll
       for (int i = 0; i < N; ++i) {
@@ -148,7 +150,8 @@ INLINE void store_row(E* row, int columns, const f32 (&sums)[N], int half, f32 f
   if constexpr (is_same<E, f32>) {
 #pragma unroll
     for (int eighth = 0; eighth < N / 4; ++eighth) {
-      if (row && 8 * eighth < columns) *reinterpret_cast<Vector<E, 2>*>(row + 8 * eighth + first_own_column()) = pair(eighth);
+      if (row && 8 * eighth < columns)
+        *reinterpret_cast<Vector<E, 2>*>(row + 8 * eighth + first_own_column()) = pair(eighth);
     }
   } else {
     // Four lanes transpose their pairs, so that each has eight columns in a row.

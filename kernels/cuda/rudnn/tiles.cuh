@@ -45,7 +45,8 @@ INLINE auto& four(E (&values)[N], int index) {
 
 // Starts setting `sums` to warp `warp`'s 16 rows of `a`, times the transpose of `b`.
 template <int Rows, int Columns, int Depth>
-INLINE void multiply_rows(f32 (&sums)[Columns / 2], const Tile<Rows, Depth>& a, int warp, const Tile<Columns, Depth>& b) {
+INLINE void multiply_rows(f32 (&sums)[Columns / 2], const Tile<Rows, Depth>& a, int warp,
+                          const Tile<Columns, Depth>& b) {
 #if WGMMA
   const u64 left = describe_boxes(a.boxes[0] + warp / 4 * 64 * 128), right = describe_boxes(b.boxes);
   pin(sums);
@@ -83,7 +84,8 @@ INLINE void add_weighted(f32 (&sums)[N], u32 (&weights)[Rows / 4], const Tile<Ro
   pin(sums);
   begin_wgmma();
 #pragma unroll
-  for (int step = 0; step < Rows / 16; ++step) wgmma_from_registers<T, false>(sums, four(weights, step), right + 128 * step, 1);
+  for (int step = 0; step < Rows / 16; ++step)
+    wgmma_from_registers<T, false>(sums, four(weights, step), right + 128 * step, 1);
   commit_wgmma();
 #else
 #pragma unroll
@@ -91,7 +93,8 @@ INLINE void add_weighted(f32 (&sums)[N], u32 (&weights)[Rows / 4], const Tile<Ro
 #pragma unroll
     for (int j = 0; j < N / 8; ++j) {
       u32 right[4];
-      load_matrices<true>(right, b.address(16 * step + lane_index() % 16, 16 * j + lane_index() / 16 * 8) + first_box * Rows * 128);
+      load_matrices<true>(
+          right, b.address(16 * step + lane_index() % 16, 16 * j + lane_index() / 16 * 8) + first_box * Rows * 128);
       mma<T>(four(sums, 2 * j), four(weights, step), right[0], right[1]);
       mma<T>(four(sums, 2 * j + 1), four(weights, step), right[2], right[3]);
     }

@@ -3,19 +3,21 @@
 use std::f64::consts::LOG2_E;
 
 use super::{Real, ln_2, nearest_integer, polynomial, taylor};
+use crate::MultiplyAdd;
+
+/// A least-squares fit of `(e^r - 1 - r) / r^2` for `|r|` up to `ln 2 / 2`, and its series.
+const SINGLE_TAIL: [f64; 5] = [0.5, 0.166_665_76, 0.041_666_463, 0.008_363_182, 0.001_393_365_8];
+const DOUBLE_TAIL: [f64; 12] = taylor(2, 1, 1.0);
 
 /// `e^x` as `2^k * (1 + p)`, for an `x` that is first held to where that is between zero and twice the largest number.
 #[inline(always)]
 fn reduce<T: Real>(x: T) -> (T, T) {
-    // A least-squares fit of (e^r - 1 - r) / r^2 for |r| up to ln 2 / 2.
-    const SINGLE_TAIL: [f64; 5] = [0.5, 0.166_665_76, 0.041_666_463, 0.008_363_182, 0.001_393_365_8];
-
     let (low, high) = if T::SINGLE { (T::of(-105.0), T::of(90.0)) } else { (T::of(-746.0), T::of(711.0)) };
     let x = if x < low { low } else { x };
     let x = if x > high { high } else { x };
     let k = nearest_integer(x * T::of(LOG2_E));
     let r = x - k * ln_2()[0] - k * ln_2()[1];
-    let tail = if T::SINGLE { polynomial(&SINGLE_TAIL, r) } else { polynomial(&const { taylor::<12>(2, 1, 1.0) }, r) };
+    let tail = if T::SINGLE { polynomial(&SINGLE_TAIL, r) } else { polynomial(&DOUBLE_TAIL, r) };
     (k, r + r * r * tail)
 }
 
@@ -35,9 +37,17 @@ pub fn exp<T: Real>(x: T) -> T {
 
 /// `e^x` for an `x` below 80, or zero where that nears the subnormals, which slow some processors down.
 #[inline(always)]
-pub fn decay<T: Real>(x: T) -> T {
-    let (k, p) = reduce(x);
-    if x < T::of(if T::SINGLE { -80.0 } else { -700.0 }) { T::zero() } else { (T::one() + p) * T::two_to(k) }
+pub fn decay<T: Real>(x: T, fused: MultiplyAdd) -> T {
+    let (tail, least): (&[f64], _) = if T::SINGLE { (&SINGLE_TAIL, -80.0) } else { (&DOUBLE_TAIL, -700.0) };
+    let biased = fused.of(x, T::of(LOG2_E), T::BIASED_ROUNDER);
+    let k = biased - T::BIASED_ROUNDER;
+    let r = fused.of(k, -ln_2::<T>()[1], fused.of(k, -ln_2::<T>()[0], x));
+    let mut value = T::of(tail[tail.len() - 1]);
+    for index in (0..tail.len() - 1).rev() {
+        value = fused.of(value, r, T::of(tail[index]));
+    }
+    let value = fused.of(fused.of(value, r, T::one()), r, T::one()) * T::two_to_biased(biased);
+    if x < T::of(least) { T::zero() } else { value }
 }
 
 /// `e^x - 1`.

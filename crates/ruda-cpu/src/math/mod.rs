@@ -1,6 +1,6 @@
 //! Real functions with no branches or calls, so that loops over them vectorise.
 //!
-//! None uses a fused multiply-add, so every instruction set gives the same bits.
+//! Only [`decay`] fuses a multiply-add. For the others, every instruction set gives the same bits.
 
 mod activations;
 mod exponential;
@@ -19,11 +19,18 @@ pub trait Real: Float {
     const SINGLE: bool;
     /// Adding this and taking it away again rounds to an integer.
     const ROUNDER: Self;
+    /// The same, but it leaves the bits of the integer's power of two at the sum's low end.
+    const BIASED_ROUNDER: Self;
 
     /// A constant.
     fn of(x: f64) -> Self;
     /// Two to the power of an integer in the normal range.
-    fn two_to(exponent: Self) -> Self;
+    #[inline(always)]
+    fn two_to(exponent: Self) -> Self {
+        Self::two_to_biased(exponent + Self::BIASED_ROUNDER)
+    }
+    /// The same, from the integer's sum with [`Real::BIASED_ROUNDER`].
+    fn two_to_biased(biased: Self) -> Self;
     /// A positive, normal number as a power of two and a factor between `sqrt(1/2)` and `sqrt(2)`.
     fn split(self) -> (Self, Self);
 }
@@ -33,6 +40,7 @@ macro_rules! real {
         impl Real for $type {
             const SINGLE: bool = size_of::<Self>() == 4;
             const ROUNDER: Self = 1.5 / Self::EPSILON;
+            const BIASED_ROUNDER: Self = Self::ROUNDER + (Self::MAX_EXP - 1) as Self;
 
             #[inline(always)]
             fn of(x: f64) -> Self {
@@ -40,8 +48,7 @@ macro_rules! real {
             }
 
             #[inline(always)]
-            fn two_to(exponent: Self) -> Self {
-                let biased = exponent + (Self::ROUNDER + (Self::MAX_EXP - 1) as Self);
+            fn two_to_biased(biased: Self) -> Self {
                 Self::from_bits(biased.to_bits() << (Self::MANTISSA_DIGITS - 1))
             }
 
@@ -52,7 +59,7 @@ macro_rules! real {
                 let bits = self.to_bits().wrapping_add($type::to_bits(1.0) - LEAST);
                 let biased = Self::from_bits(Self::ROUNDER.to_bits() | bits >> SHIFT);
                 let factor = Self::from_bits((bits & ((1 << SHIFT) - 1)) + LEAST);
-                (biased - (Self::ROUNDER + (Self::MAX_EXP - 1) as Self), factor)
+                (biased - Self::BIASED_ROUNDER, factor)
             }
         }
     };

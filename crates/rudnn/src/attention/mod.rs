@@ -39,7 +39,7 @@ impl FromStr for Alignment {
     }
 }
 
-/// `softmax(q @ k.T * scale + mask) @ v`, in memory that is linear in the lengths. A query that sees no key gives zeros.
+/// `softmax(q @ k.T * scale + mask) @ v`, in memory linear in the lengths. A query that sees no key gives zeros.
 ///
 /// `q` is `[..., heads, L, D]`, `k` is `[..., heads, S, D]` and `v` is `[..., heads, S, E]`. A mask broadcasts to
 /// `[..., heads, L, S]`, and is added, or if it is bool is true for the keys that are seen.

@@ -91,7 +91,7 @@ impl<'a> PagedCache<'a> {
         )
     }
 
-    /// `paged_append`: writes the new tokens' keys and values, `[tokens, key heads, D]`, to the ends of their sequences.
+    /// `paged_append`: writes the new tokens' keys and values, `[tokens, key heads, D]`, to their sequences' ends.
     pub fn append(&self, k: &Tensor, v: &Tensor) -> Result<()> {
         let append = || {
             let named = self.named().into_iter().chain([("k", k), ("v", v)]).map(|(name, x)| (name, Some(x)));
@@ -157,7 +157,8 @@ impl<'a> PagedCache<'a> {
             "the caches must have one float dtype, not {dtype} and {}",
             v_cache.dtype()
         );
-        let fits = matches!(*q.shape(), [_, heads, depth] if heads.is_multiple_of(k_cache.shape()[2]) && depth == k_cache.shape()[3]);
+        let fits =
+            q.rank() == 3 && q.shape()[1].is_multiple_of(k_cache.shape()[2]) && q.shape()[2] == k_cache.shape()[3];
         ensure!(
             fits,
             Value,

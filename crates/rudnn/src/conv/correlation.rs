@@ -111,7 +111,7 @@ impl Correlation<'_> {
         self.windows == spatial(self.x).map(Window::identity) && self.geometry().channels > 1
     }
 
-    /// The config is one of [`Correlation::configs`]. `out` has the operands' dtype and any strides, and overlaps nothing.
+    /// The config is one of [`Correlation::configs`]. `out` has the operands' dtype, and overlaps nothing.
     pub(crate) fn run(&self, config: Option<Config>, out: &Tensor) -> Result<()> {
         if out.size() == 0 {
             return Ok(());

@@ -3,7 +3,10 @@
 /// Calls a function that is generic over the type that a dtype is computed in.
 macro_rules! in_wide {
     ($dtype:expr, $function:ident($($argument:expr),*)) => {
-        if $dtype == ruda_core::DType::F64 { $function::<f64>($($argument),*) } else { $function::<f32>($($argument),*) }
+        match $dtype {
+            ruda_core::DType::F64 => $function::<f64>($($argument),*),
+            _ => $function::<f32>($($argument),*),
+        }
     };
 }
 

@@ -42,7 +42,9 @@ fn find(function: Pointwise, dtype: DType) -> Loop {
                 Silu => looped!(heavy |x: $T| silu(x)),
                 ReluGradient => looped!(light |gradient: $T, x: $T| if x <= 0.0 { 0.0 } else { gradient }),
                 GeluGradient => {
-                    looped!(heavy |gradient: $T, x: $T| gradient * (gelu_gate(x) + x * $T::of(PEAK) * exp(-0.5 * x * x)))
+                    looped!(heavy |gradient: $T, x: $T| {
+                        gradient * (gelu_gate(x) + x * $T::of(PEAK) * exp(-0.5 * x * x))
+                    })
                 }
                 GeluTanhGradient => looped!(heavy |gradient: $T, x: $T| gradient * gelu_tanh_slope(x)),
                 SiluGradient => looped!(heavy |gradient: $T, x: $T| gradient * silu_slope(x)),

@@ -3,7 +3,7 @@
 use std::slice;
 
 use ruda_core::Result;
-use ruda_cpu::{math::decay, simd::prefetch, try_parallel_for, vectorized};
+use ruda_cpu::{MultiplyAdd, math::decay, try_parallel_for, vectorized_with};
 use ruda_tensor::{
     Tensor,
     cpu::{Cast, Run},
@@ -12,14 +12,12 @@ use ruda_tensor::{
 use super::{
     Wide,
     buffers::with_buffers,
-    lanes::{greatest, sum, update},
+    lanes::{LANES, greatest, sum, sums, update, update_and_sum},
     piece,
 };
 use crate::rows::{RowFunction, Rows};
 
 const TASK_ELEMENTS: usize = 1 << 15;
-/// How much of the next row is asked for while this one is worked on.
-const PREFETCH_BYTES: usize = 1024;
 
 pub(crate) fn run(rows: &Rows) -> Result<()> {
     in_wide!(rows.x.dtype(), run_as(rows))
@@ -48,6 +46,8 @@ struct Row<'a, T> {
     gradient: &'a [T],
     weight: &'a [T],
     bias: &'a [T],
+    /// The next row's operand and result, which are fetched behind this one's arithmetic.
+    upcoming: [*const T; 2],
     out: &'a mut [T],
     terms: Option<&'a mut [T]>,
 }
@@ -72,20 +72,18 @@ fn run_as<T: Wide>(rows: &Rows) -> Result<()> {
                 });
             for row in piece(task, each, count) {
                 let own = |x: &Tensor| slice::from_raw_parts_mut(address(x, row * len).cast(), len);
-                (0..PREFETCH_BYTES)
-                    .step_by(64)
-                    .for_each(|byte| prefetch(address(rows.x, (row + 1) * len).wrapping_add(byte)));
                 let operands = Row {
                     x: read(rows.x, row * len, x),
                     gradient: rows.gradient.map_or(&[], |given| read(given, row * len, gradient)),
                     weight,
                     bias,
+                    upcoming: [rows.x, rows.out.unwrap_or(rows.x)].map(|x| address(x, (row + 1) * len) as _),
                     out: rows.out.filter(|out| out.dtype() == T::DTYPE).map_or(&mut *results, own),
                     terms: rows.extra.filter(|_| is_norm).map(own),
                 };
-                let statistics = vectorized(
+                let statistics = vectorized_with(
                     #[inline(always)]
-                    || operands.apply(rows.function, T::of(rows.eps)),
+                    |fused| operands.apply(rows.function, T::of(rows.eps), fused),
                 );
                 if let Some(out) = rows.out.filter(|out| out.dtype() != T::DTYPE) {
                     Cast::new(out.dtype(), T::DTYPE).run(
@@ -103,24 +101,37 @@ fn run_as<T: Wide>(rows: &Rows) -> Result<()> {
     })
 }
 
+/// The mean, or else zero, and the mean square about it. One pass does, unless its guess of the mean is far out.
+#[inline(always)]
+fn moments<T: Wide>(x: &[T], centers: bool, upcoming: [*const T; 2]) -> (T, T) {
+    let (first, len) = (&x[..x.len().min(LANES)], T::of(x.len() as f64));
+    let guess = if centers { sum([first], |[x]| x) / T::of(first.len() as f64) } else { T::zero() };
+    let [offset, square] = sums([x], upcoming, |[x]| [x - guess, (x - guess) * (x - guess)]).map(|total| total / len);
+    match guess + offset {
+        _ if !centers => (guess, square),
+        center if offset * offset + offset * offset < square => (center, square - offset * offset),
+        center => (center, sum([x], |[x]| (x - center) * (x - center)) / len),
+    }
+}
+
 impl<T: Wide> Row<'_, T> {
     /// Returns a softmax's statistics.
     #[inline(always)]
-    fn apply(self, function: RowFunction, eps: T) -> [T; 2] {
-        let Self { x, gradient, weight, bias, out, terms } = self;
+    fn apply(self, function: RowFunction, eps: T, fused: MultiplyAdd) -> [T; 2] {
+        let Self { x, gradient, weight, bias, upcoming, out, terms } = self;
         let len = T::of(x.len() as f64);
         match function {
             RowFunction::Softmax | RowFunction::LogSoftmax | RowFunction::SoftmaxOrZeros => {
                 let shift = Some(greatest(x))
                     .filter(|&shift| function != RowFunction::SoftmaxOrZeros || shift > T::neg_infinity());
                 let shift = shift.unwrap_or(T::zero());
-                update(
+                let total = update_and_sum(
                     out,
                     [x],
+                    upcoming,
                     #[inline(always)]
-                    |_, [x]| decay(x - shift),
+                    |_, [x]| decay(x - shift, fused),
                 );
-                let total = sum([out], |[weight]| weight);
                 let (factor, logarithm) = (if total == T::zero() { total } else { total.recip() }, total.ln());
                 match function {
                     RowFunction::LogSoftmax => update(out, [x], |_, [x]| x - shift - logarithm),
@@ -138,15 +149,15 @@ impl<T: Wide> Row<'_, T> {
                     out,
                     [gradient, x],
                     #[inline(always)]
-                    |_, [gradient, y]| gradient - decay(y) * total,
+                    |_, [gradient, y]| gradient - decay(y, fused) * total,
                 );
             }
             RowFunction::Norm { centers } | RowFunction::NormGradient { centers } => {
-                let center = if centers { sum([x], |[x]| x) / len } else { T::zero() };
-                let factor = (sum([x], |[x]| (x - center) * (x - center)) / len + eps).sqrt().recip();
+                let (center, variance) = moments(x, centers, upcoming);
+                let factor = (variance + eps).sqrt().recip();
                 let normal = |x: T| (x - center) * factor;
                 if let RowFunction::Norm { .. } = function {
-                    update(out, [x, weight, bias], |_, [x, weight, bias]| normal(x) * weight + bias);
+                    update(out, [x, weight, bias], |_, [x, weight, bias]| fused.of(normal(x), weight, bias));
                     return [center, factor];
                 }
                 let level = if centers {

@@ -131,7 +131,6 @@ impl Interpolation {
         Table::new(inputs, outputs, |output| {
             let at = match self.mode {
                 Nearest | Linear if inputs == outputs => output as f64,
-                Nearest if outputs == 2 * inputs => (output / 2) as f64,
                 // torch rounds these in float32, which decides the ties.
                 Nearest => (output as f32 * step as f32).floor().into(),
                 NearestExact => ((output as f32 + 0.5) * step as f32).floor().into(),

@@ -2,11 +2,11 @@
 
 use rublas::multiply_blocks;
 use ruda_core::{Index, Result};
-use ruda_cpu::{math::decay, try_parallel_for, vectorized};
+use ruda_cpu::{math::decay, try_parallel_for, vectorized, vectorized_with};
 use ruda_tensor::Tensor;
 use ruprim::{Reduce, Reduction};
 
-use super::{KEYS, PITCH, Scores, rows_of};
+use super::{KEYS, PITCH, Scores, late_scale, rows_of};
 use crate::{
     attention::{Problem, Sizes},
     cpu::{
@@ -32,6 +32,7 @@ fn run<T: Wide>(problem: &Problem, gradient: &Tensor, [output, lse]: &[Tensor; 2
     let zeros = |shape: &[usize]| Tensor::zeros(shape, T::DTYPE, q.device());
     let (shares, of_k, of_v) = (zeros(&[&[parts], q.shape()].concat())?, zeros(k.shape())?, zeros(v.shape())?);
     let (lse, scale) = (rublas::arrays::lifted(lse, 0)?, T::of(problem.scale));
+    let late = T::of(late_scale(problem).unwrap_or(1.0));
     try_parallel_for(batches * key_heads * parts, |task| {
         let (batch, key_head, part) = (task / parts / key_heads, task / parts % key_heads, task % parts);
         let (of_q, rows) = (shares.index(&[Index::At(part as isize)])?, queries.min(QUERIES));
@@ -68,14 +69,14 @@ fn run<T: Wide>(problem: &Problem, gradient: &Tensor, [output, lse]: &[Tensor; 2
                                 (if lse == T::neg_infinity() { T::infinity() } else { lse }, levels[query]);
                             let scores = Scores { values, place: [batch, head, query], keys: met.clone(), seen }
                                 .masked(problem, spare);
-                            vectorized(
+                            vectorized_with(
                                 #[inline(always)]
-                                || {
+                                |fused| {
                                     update(
                                         scores,
                                         [],
                                         #[inline(always)]
-                                        |score, []| decay(score - shift),
+                                        |score, []| decay(score * late - shift, fused),
                                     )
                                 },
                             );

@@ -8,16 +8,16 @@ use rublas::{
     multiply_blocks,
 };
 use ruda_core::{Index, Result};
-use ruda_cpu::{math::decay, try_parallel_for, vectorized};
+use ruda_cpu::{math::decay, try_parallel_for, vectorized, vectorized_with};
 use ruda_tensor::{Tensor, cpu::Block};
 
-use super::{KEYS, PITCH, Scores, block_rows, rows_of};
+use super::{KEYS, PITCH, Scores, block_rows, late_scale, rows_of};
 use crate::{
     attention::{Problem, Sequence, Sizes},
     cpu::{
         Wide,
         buffers::{as_rows, with_buffers},
-        lanes::{greatest, sum, update},
+        lanes::{greatest, update, update_and_sum},
         piece, pieces,
     },
     rows::{RowFunction, Rows},
@@ -118,6 +118,7 @@ impl Task<'_> {
         let (rows, seen) = (heads.len() * queries.len(), sequence.band.keys(queries.clone(), sequence.keys));
         let own = piece(part, seen.len().div_ceil(out.shape()[3]), seen.len());
         let gathered = if sequence.pages.is_some() { KEYS * depth.max(value_depth) } else { 0 };
+        let scale = T::of(late_scale(problem).unwrap_or(1.0));
         let lens = [rows * depth, rows * PITCH, rows * value_depth, rows, rows, PITCH, gathered];
         // SAFETY: by the contract of `forward`; the buffers have these sizes.
         with_buffers::<T, 7>(lens, |[q, scores, sums, shifts, totals, spare, gathered]| unsafe {
@@ -138,7 +139,13 @@ impl Task<'_> {
                     let seen = sequence.band.keys(query..query + 1, sequence.keys);
                     let values =
                         Scores { values, place: [batch, head, query], keys: keys.clone(), seen }.masked(problem, spare);
-                    absorb(values, &mut shifts[row], &mut totals[row], &mut sums[row * value_depth..][..value_depth]);
+                    absorb(
+                        values,
+                        scale,
+                        &mut shifts[row],
+                        &mut totals[row],
+                        &mut sums[row * value_depth..][..value_depth],
+                    );
                 }
                 let v = self.keys_of(&problem.v, key_head, &keys, gathered);
                 multiply_blocks(
@@ -155,7 +162,7 @@ impl Task<'_> {
                     #[inline(always)]
                     || update(sums, [], |sum, []| if total == T::zero() { total } else { sum / total }),
                 );
-                shifts[row] = shifts[row] + total.ln();
+                shifts[row] = shifts[row] * scale + total.ln();
             }
             let results =
                 [Some((out, as_rows(sums, value_depth), value_depth)), lse.map(|lse| (lse, as_rows(shifts, 1), 1))];
@@ -171,24 +178,25 @@ impl Task<'_> {
 }
 
 /// Turns a row's scores into weights, and scales what it has summed so far to match.
-fn absorb<T: Wide>(scores: &mut [T], shift: &mut T, total: &mut T, sums: &mut [T]) {
-    vectorized(
+fn absorb<T: Wide>(scores: &mut [T], scale: T, shift: &mut T, total: &mut T, sums: &mut [T]) {
+    vectorized_with(
         #[inline(always)]
-        || {
+        |fused| {
             let greatest = greatest(scores);
             if greatest > *shift {
-                let factor = decay(*shift - greatest);
+                let factor = decay((*shift - greatest) * scale, fused);
                 update(sums, [], |sum, []| sum * factor);
                 (*shift, *total) = (greatest, *total * factor);
             }
             let base = if *shift == T::neg_infinity() { T::zero() } else { *shift };
-            update(
+            let added = update_and_sum(
                 scores,
                 [],
+                [],
                 #[inline(always)]
-                |score, []| decay(score - base),
+                |score, []| decay((score - base) * scale, fused),
             );
-            *total = *total + sum([scores], |[weight]| weight);
+            *total = *total + added;
         },
     );
 }

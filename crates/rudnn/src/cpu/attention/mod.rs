@@ -38,6 +38,12 @@ fn rows_of(x: &Tensor, batch: usize, head: usize, row: usize) -> Block {
     start.offset(batch as isize * strides[0] + head as isize * strides[1] + row as isize * strides[2])
 }
 
+/// What is left to scale masked scores by. A positive scale can wait, which saves a pass.
+#[inline]
+fn late_scale(problem: &Problem) -> Option<f64> {
+    (problem.mask.is_none() && (1e-30..1e30).contains(&problem.scale)).then_some(problem.scale)
+}
+
 /// One query's products with some keys.
 struct Scores<'a, T> {
     values: &'a mut [T],
@@ -48,7 +54,8 @@ struct Scores<'a, T> {
 }
 
 impl<'a, T: Wide> Scores<'a, T> {
-    /// Scales and masks them. The result is whole vectors, and the other scores are zero. `spare` has room for a row.
+    /// Masks them, and scales them unless that is left for later. The result is whole vectors, and the other scores
+    /// are zero. `spare` has room for a row.
     #[inline]
     fn masked(self, problem: &Problem, spare: &mut [T]) -> &'a mut [T] {
         let Self { values, place: [batch, head, query], keys, seen } = self;
@@ -69,6 +76,7 @@ impl<'a, T: Wide> Scores<'a, T> {
         vectorized(
             #[inline(always)]
             || match problem.mask.as_ref().map(Tensor::dtype) {
+                None if late_scale(problem).is_some() => {}
                 None => update(&mut values[first..end], [], |score, []| score * scale),
                 Some(DType::Bool) => update(&mut values[first..end], [spare], |score, [keep]| {
                     if keep == T::zero() { T::neg_infinity() } else { score * scale }

@@ -40,19 +40,12 @@ fn kernel_for(depth: usize, for_keys: bool, limits: &Limits) -> Option<Kernel> {
     let uses_wgmma = limits.arch == Arch::HOPPER;
     let (groups, step, stages, residents) = match (uses_wgmma, depth, for_keys) {
         (true, ..=64, _) => (1, 64, 3, 3),
-        (true, ..=128, true) => (2, 64, 4, 1),
+        (true, ..=128, true) => (1, 64, 2, 2),
         (true, ..=128, false) => (2, 128, 2, 1),
         (true, ..) => (1, 64, 2, 1),
         (false, ..=64, _) => (1, 64, 2, 2),
         (false, ..) => (1, 32, 2, 2),
     };
-    let (groups, step, stages, residents) = std::env::var(if for_keys { "TUNE_KEYS" } else { "TUNE_QUERIES" }).map_or(
-        (groups, step, stages, residents),
-        |text| {
-            let v: Vec<usize> = text.split(',').map(|x| x.parse().unwrap()).collect();
-            (v[0], v[1], v[2], v[3])
-        },
-    );
     let (tiling, slices) =
         (Tiling { uses_wgmma, groups, step, stages }, if for_keys { depth.div_ceil(128) } else { 1 });
     (shared_memory(tiling, depth) <= limits.shared_memory).then_some(Kernel::Backward {

@@ -91,8 +91,11 @@ pub(crate) fn configs(problem: &Problem) -> Result<Vec<Config>> {
         configs.extend([parts, 1].map(|parts| Config { tiling, parts }));
     }
     if limits.arch == Arch::HOPPER {
+        // Small heads are held back by the exponentials, which a third warpgroup hides. It wastes more at edges.
+        let is_long = queries.min(seen) >= 2048 && batches * heads * queries >= 3 * 192 * limits.multiprocessors;
         let shapes: &[_] = match value_depth {
-            ..=64 => &[(2, 128), (3, 128), (2, 192), (2, 64)],
+            ..=64 if is_long => &[(3, 128), (2, 128), (2, 64)],
+            ..=64 => &[(2, 128), (3, 128), (2, 64)],
             65..=128 => &[(2, 128), (2, 64)],
             _ => &[(2, 64)],
         };
