@@ -53,7 +53,7 @@ class Case:
         gradient, x, weight = arrays
         options = (None, self.stride, self.taps // 2, 1, self.groups)
         ours = (
-            partial(rudnn.conv2d_backward, *arrays, *options)
+            partial(rudnn.conv2d_backward, gradient, x, weight, *options)
             if self.backward
             else partial(rudnn.conv2d, x, weight, *options)
         )

@@ -63,8 +63,8 @@ unsafe fn transform<T: Wide, const N: usize>(
     for first in (0..count).step_by(LANES) {
         let mut results = [[[T::zero(); LANES]; N]; N];
         for lane in 0..LANES {
-            // SAFETY: by the contract.
             let columns: [_; 4] = array::from_fn(|column| {
+                // SAFETY: by the contract.
                 line(array::from_fn(|row| unsafe { sources[row][column].add(first + lane).read() }))
             });
             for (row, results) in results.iter_mut().enumerate() {
