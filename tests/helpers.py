@@ -72,7 +72,8 @@ def as_supported(device, operation, dtype):
 def promised(device, operation, operands, expected):
     """Which results are specified: all, but that Ascend's own arithmetic holds only for finite values in range."""
     dtype = operands[0].dtype
-    if not is_ascend(device) or dtype.kind != "f" or _support()[operation][dtype.name]["ascend"] != "native":
+    is_inexact = "f" in (dtype.kind, expected.dtype.kind)
+    if not is_ascend(device) or not is_inexact or _support()[operation][dtype.name]["ascend"] != "native":
         return np.ones(expected.shape, bool)
     return np.all([np.isfinite(values) for values in np.broadcast_arrays(*operands, expected)], axis=0)
 

@@ -111,6 +111,11 @@ def _run_bench(options: argparse.Namespace) -> None:
         if options.match in workload.name and (workload.headline or not options.quick)
     ]
     _bench.run(chosen, options.json, options.plot)
+    if "rusparse" in libraries and not options.match:
+        from rusparse._survey import survey
+
+        for device in devices:
+            survey(device)
 
 
 def _run_selftest(options: argparse.Namespace) -> bool:

@@ -64,8 +64,10 @@ def call_of(name: str) -> Callable[[Tensor, Tensor], Any]:
     def call(x: Tensor, y: Tensor) -> Any:
         # Only the call itself may go through the host.
         arguments = _arguments(forward, x.to("cpu"), y.to("cpu"))
-        gradients = [] if name == forward else [getattr(rudnn, forward)(*arguments)]
-        arguments = (*(one[0] if isinstance(one, tuple) else one for one in gradients), *arguments)
+        if name != forward:
+            output = getattr(rudnn, forward)(*arguments)
+            output = output[0] if isinstance(output, tuple) else output
+            arguments = ((ruda.arange(output.size) % 7 - 2).reshape(output.shape).astype(output.dtype), *arguments)
         result = getattr(rudnn, name)(*(one.to(x.device) if isinstance(one, Tensor) else one for one in arguments))
         return tuple(one for one in result if one is not None) if isinstance(result, tuple) else result
 

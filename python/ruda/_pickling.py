@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from ruda import _native
 
-Stored = TypeVar("Stored", _native.Tensor, _native.Int4Weight)
+Stored = TypeVar("Stored", _native.Tensor, _native.Int4Weight, _native.rusparse.Matrix)
 
 # A tensor, format 1: the dtype's name, the shape, the device's name, and the elements, row-major and little-endian.
 TENSOR_FORMAT = 1
@@ -15,6 +15,9 @@ TENSOR_FORMAT = 1
 # each column's group or None. The three arrays are tensors with a row for each of the weight's. A byte of codes has two
 # neighbouring columns, the first in its low half.
 INT4_FORMAT = 1
+# A sparse matrix, format 1: the shape, its format's name, BSR's block size, HYB's width, the indices' dtype, the
+# device's name, and tensors of its entries' values, rows and columns.
+SPARSE_FORMAT = 1
 
 
 def reduce_tensor(tensor: _native.Tensor, data: bytes) -> tuple[Callable[..., _native.Tensor], tuple[object, ...]]:
@@ -48,6 +51,21 @@ def restore_int4(version: int, *fields: Any) -> _native.Int4Weight:
     (rows, columns), group_size, device, paired, zeros, scales, groups = fields
     codes = _native.stack([paired & 15, paired >> 4], -1, None, None).reshape(rows, -1)[:, :columns]
     return _placed("weight", _native.Int4Weight._from_parts(codes, zeros, scales, group_size, groups), device)
+
+
+def reduce_sparse(a: _native.rusparse.Matrix) -> tuple[Callable[..., Any], tuple[object, ...]]:
+    listed = a.to("cpu").asformat(("coo", None, None))
+    entries = map(listed.array, ("data", "row", "col"))
+    return restore_sparse, (SPARSE_FORMAT, a.shape, *a.storage, a.index_dtype.name, str(a.device), *entries)
+
+
+def restore_sparse(version: int, *fields: Any) -> Any:
+    from rusparse._matrix import wrap
+
+    _check_format("matrix", version, SPARSE_FORMAT)
+    shape, format, block_size, width, index_dtype, device, *entries = fields
+    a = _native.rusparse.assemble("coo", entries, shape, 0, index_dtype, (format, block_size, width), None)
+    return wrap(_placed("matrix", a, device))
 
 
 def _check_format(kind: str, version: int, latest: int) -> None:

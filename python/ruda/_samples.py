@@ -13,7 +13,7 @@ import numpy as np
 import rublas
 import ruda
 import ruprim
-from ruda import _layer_samples
+from ruda import _layer_samples, _sparse_samples
 
 Call = Callable[..., Any]
 
@@ -141,8 +141,8 @@ class Sample:
 
 def of_operation(name: str, dtype: str) -> Sample:
     library, _, function = name.partition(".")
-    if library == "rudnn":
-        return Sample(name, dtype, _layer_samples.call_of(function))
+    if samples := {"rudnn": _layer_samples, "rusparse": _sparse_samples}.get(library):
+        return Sample(name, dtype, samples.call_of(function))
     return Sample(name, dtype, CALLS.get(name) or getattr(importlib.import_module(library), function))
 
 

@@ -6,6 +6,7 @@ Making a plan runs it once, which compiles its kernels and measures its workspac
 from typing import TypeAlias
 
 from ruda._native import rudnn as _native
+from ruda._plan import Plan
 from ruda._types import Activation, Array, StreamLike
 from rudnn._attention import Alignment, Window
 from rudnn._convolution import Padding
@@ -16,33 +17,7 @@ __all__ = ["Attention", "Config", "Convolution"]
 Config: TypeAlias = _native.Config
 
 
-class _Plan:
-    _plan: _native.Plan
-
-    @property
-    def config(self) -> Config:
-        """The config in use."""
-        return self._plan.config
-
-    def configs(self) -> list[Config]:
-        """Every config that suits the operands, the default first."""
-        return self._plan.configs()
-
-    @property
-    def out_shape(self) -> tuple[int, ...]:
-        """The result's shape."""
-        return self._plan.out_shape
-
-    @property
-    def workspace_bytes(self) -> int:
-        """The size of the workspace that `launch` needs; often 0."""
-        return self._plan.workspace_bytes
-
-    def __repr__(self) -> str:
-        return f"<{type(self).__name__}: {self.config}>"
-
-
-class Attention(_Plan):
+class Attention(Plan[Config]):
     """A plan for `rudnn.attention` on operands with the shapes, strides, dtypes and device of these."""
 
     def __init__(
@@ -77,7 +52,7 @@ class Attention(_Plan):
         return self._plan.launch((q, k, v), attn_mask, out, workspace, stream)
 
 
-class Convolution(_Plan):
+class Convolution(Plan[Config]):
     """A plan for a convolution, or its transpose, on operands like these. The weight's rank says which."""
 
     def __init__(

@@ -61,7 +61,8 @@ def test_the_default_config_is_that_of_matmul(device):
 
 
 def test_a_launch_must_match_its_plan(device):
-    a, out = ruda.ones((16, 16384), "float32", device), ruda.zeros((16, 16), "float32", device)
+    whole, out = ruda.ones((128, 16384), "float32", device), ruda.zeros((16, 16), "float32", device)
+    a = whole[:16]
     plan = Matmul(a, a.T)
     workspace = ruda.empty(plan.workspace_bytes, "uint8", device)
     for error, message, operands, options in [
@@ -72,7 +73,7 @@ def test_a_launch_must_match_its_plan(device):
         (ValueError, "out overlaps", (a, a.T), {"out": a[:, :16]}),
         (ValueError, "workspace of .* is needed", (a, a.T), {"workspace": None}),
         (ValueError, "workspace has", (a, a.T), {"workspace": workspace[:-1]}),
-        (ValueError, "workspace overlaps", (a, a.T), {"workspace": a}),
+        (ValueError, "workspace overlaps", (a, a.T), {"workspace": whole}),
     ]:
         with pytest.raises(error, match=f"Matmul.launch: .*{message}"):
             plan.launch(*operands, **{"out": out, "workspace": workspace, **options})

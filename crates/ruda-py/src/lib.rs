@@ -9,9 +9,11 @@ mod fallback;
 mod interop;
 mod kernel;
 mod operators;
+mod plans;
 mod rublas;
 mod rudnn;
 mod ruprim;
+mod rusparse;
 mod scalar;
 mod stream;
 mod subscript;
@@ -53,6 +55,7 @@ mod _native {
             reduce, repeat, roll, scan, scatter_add, searchsorted, segment_reduce, sort, stack, take, take_along_axis,
             tile, topk, triangle, unique,
         },
+        rusparse::sparse,
         stream::{PyEvent, PyStream, current_stream},
         tensor::PyTensor,
     };
@@ -67,6 +70,9 @@ mod _native {
             && python.is_file()
         {
             ruda::ascend::set_default_interpreter(python);
+        }
+        for library in ["rudnn", "rusparse"] {
+            sys.getattr("modules")?.set_item(format!("ruda._native.{library}"), module.getattr(library)?)?;
         }
         ruda::set_fallback_handler(fallback::warn);
         module.add("__version__", env!("CARGO_PKG_VERSION"))

@@ -14,8 +14,12 @@ use crate::{Object, failure::Outcome, interop, ruprim::apply, tensor::PyTensor};
 
 type This<'a, 'py> = &'a Bound<'py, PyTensor>;
 
-/// Anything that is no array or number gets its own turn, through `NotImplemented`.
 fn binary<'py>(function: Function, operands: [Object<'_, 'py>; 2]) -> Outcome<Bound<'py, PyAny>> {
+    if_dense(operands, || apply(function, &operands, None, None, None))
+}
+
+/// Anything that is no array or number gets its own turn, through `NotImplemented`.
+pub(crate) fn if_dense<'py>(operands: [Object<'_, 'py>; 2], body: impl FnOnce() -> crate::Array<'py>) -> crate::Array<'py> {
     for operand in operands {
         let is_literal = operand.is_instance_of::<PyInt>()
             || operand.is_instance_of::<PyFloat>()
@@ -26,7 +30,7 @@ fn binary<'py>(function: Function, operands: [Object<'_, 'py>; 2]) -> Outcome<Bo
             return Ok(operand.py().NotImplemented().into_bound(operand.py()));
         }
     }
-    apply(function, &operands, None, None, None)
+    body()
 }
 
 macro_rules! operators {

@@ -37,6 +37,11 @@ pub(crate) fn number(name: &str, object: &Bound<'_, PyAny>) -> Outcome<Scalar> {
     Ok(value.ok_or_else(|| error!(Type, "{name} must be a number, not {}", type_name(object)))?)
 }
 
+pub(crate) fn real(name: &str, object: &Bound<'_, PyAny>) -> Outcome<f64> {
+    let value = number(name, object)?.to::<c128>();
+    Ok(Some(value.re).filter(|_| value.im == 0.0).ok_or_else(|| error!(Type, "{name} must be real"))?)
+}
+
 pub(crate) fn to_python(py: Python<'_>, value: Scalar) -> PyResult<Bound<'_, PyAny>> {
     match value {
         Scalar::Bool(flag) => flag.into_bound_py_any(py),

@@ -200,11 +200,11 @@ impl PyTensor {
     }
 
     fn __matmul__<'py>(this: &Bound<'py, Self>, other: &Bound<'py, PyAny>) -> Outcome<Bound<'py, PyAny>> {
-        rublas::matmul(this, other, None, None, None)
+        crate::operators::if_dense([this, other], || rublas::matmul(this, other, None, None, None))
     }
 
     fn __rmatmul__<'py>(this: &Bound<'py, Self>, other: &Bound<'py, PyAny>) -> Outcome<Bound<'py, PyAny>> {
-        rublas::matmul(other, this, None, None, None)
+        crate::operators::if_dense([other, this], || rublas::matmul(other, this, None, None, None))
     }
 
     fn __bool__(&self, py: Python<'_>) -> Outcome<bool> {

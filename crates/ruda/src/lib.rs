@@ -32,4 +32,6 @@ pub use ruda_tensor::{
 pub use rudnn;
 #[cfg(feature = "prim")]
 pub use ruprim;
+#[cfg(feature = "sparse")]
+pub use rusparse;
 pub use support::{SupportEntry, support};

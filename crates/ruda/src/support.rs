@@ -27,6 +27,8 @@ const LIBRARIES: &[Library] = &[
     ("rudnn", rudnn::operations, rudnn::support),
     #[cfg(feature = "prim")]
     ("ruprim", ruprim::operations, ruprim::support),
+    #[cfg(feature = "sparse")]
+    ("rusparse", rusparse::operations, rusparse::support),
 ];
 
 /// An entry for every operation, dtype and backend, whether or not such a device is present.

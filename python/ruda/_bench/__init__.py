@@ -27,7 +27,7 @@ __all__ = [
     "workloads",
 ]
 
-LIBRARIES = ["rublas", "rudnn", "ruprim"]
+LIBRARIES = ["rublas", "rudnn", "ruprim", "rusparse"]
 
 
 def timed_devices() -> list[ruda.Device]:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ruda._native import rudnn as rudnn
+from ruda._native import rusparse as rusparse
 from ruda._types import Array, Axes, DeviceLike, DTypeLike, Precision, StreamLike
 
 _Shape: TypeAlias = SupportsIndex | Sequence[SupportsIndex]

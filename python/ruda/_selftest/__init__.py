@@ -18,6 +18,8 @@ DTYPES = ["float16", "float32", "int8", "bool", "complex64"]
 SHAPE = (37, 70)
 # These depend on the dtype's own precision, so float64 cannot judge them.
 NARROW = ("ruprim.nextafter", "ruprim.histogram", "a cast to float16", "rublas.quantize_int4", "rublas.int4_matmul")
+# Operations that round what one stage hands the next to their dtype.
+STAGED = ("attention", "moe", "softmax_backward")
 
 
 def run(device: ruda.Device, report_path: Path) -> bool:
@@ -84,4 +86,4 @@ def _against_the_cpu(sample: _samples.Sample, device: ruda.Device) -> None:
     if ruda.host_fallbacks() != before:
         raise AssertionError("it went through the host")
     for result, expected in zip(results, sample.run(exact, "cpu"), strict=True):
-        expect_close(result.numpy(), expected.numpy())
+        expect_close(result.numpy(), expected.numpy(), any(word in sample.name for word in STAGED))

@@ -39,8 +39,8 @@ def expect_equal(result: NDArray[Any], expected: Any) -> None:
     _expect(result == expected, result, np.broadcast_to(expected, result.shape))
 
 
-def expect_close(result: NDArray[Any], expected: NDArray[Any]) -> None:
-    """A sum may cancel, so an element is also allowed a few of float32's roundings of the largest."""
+def expect_close(result: NDArray[Any], expected: NDArray[Any], is_staged: bool = False) -> None:
+    """A sum may cancel, so it is also allowed roundings of the largest: float32's, or its own if it is staged."""
     if result.shape != expected.shape:
         raise AssertionError(f"the shape is {result.shape}, not {expected.shape}")
     if result.dtype.kind not in "fc":
@@ -48,7 +48,8 @@ def expect_close(result: NDArray[Any], expected: NDArray[Any]) -> None:
     with np.errstate(all="ignore"):
         rounded = expected.astype(result.dtype)
         largest = float(abs(expected[np.isfinite(rounded)]).max(initial=1))
-        allowed = 4 * np.finfo(result.dtype).eps.item() * abs(expected) + 2.0**-19 * largest
+        eps = np.finfo(result.dtype).eps.item()
+        allowed = 4 * eps * abs(expected) + max(2.0**-19, eps * is_staged) * largest
         is_same = (result == rounded) | (np.isnan(result) & np.isnan(rounded))
         _expect(is_same | (abs(result - expected) <= allowed), result, expected)
 

@@ -15,7 +15,7 @@ use ruda_core::error;
 use crate::{
     Object,
     failure::{Outcome, named},
-    scalar,
+    scalar::{self, real},
 };
 
 #[pymodule(name = "rudnn", module = "ruda._native")]
@@ -41,11 +41,6 @@ fn called<T>(name: &str, body: impl FnOnce() -> Outcome<T>) -> Outcome<T> {
     body().or_else(|failure| {
         named(rudnn::operations().into_iter().find(|&known| known == name).unwrap_or("rudnn"), || Err(failure))
     })
-}
-
-fn real(name: &str, object: Object) -> Outcome<f64> {
-    let value = scalar::number(name, object)?.to::<ruda::c128>();
-    Ok(Some(value.re).filter(|_| value.im == 0.0).ok_or_else(|| error!(Type, "{name} must be real"))?)
 }
 
 /// A size, or a sequence of them.

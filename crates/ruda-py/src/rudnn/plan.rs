@@ -1,6 +1,6 @@
 //! What `rudnn.kernel` wraps.
 
-use pyo3::{prelude::*, types::PyTuple};
+use pyo3::prelude::*;
 use ruda::{
     Tensor,
     rudnn::kernel::{Config, Plan},
@@ -13,21 +13,7 @@ use crate::{
     interop::Call,
 };
 
-/// One way to run a plan. It prints, and what it prints may change in any release.
-#[pyclass(name = "Config", module = "rudnn.kernel", frozen, eq, hash)]
-#[derive(PartialEq, Hash)]
-pub(super) struct PyConfig(Config);
-
-#[pymethods]
-impl PyConfig {
-    fn __str__(&self) -> String {
-        self.0.to_string()
-    }
-
-    fn __repr__(&self) -> String {
-        format!("<Config: {}>", self.0)
-    }
-}
+crate::plans::plan_members!(Config, "rudnn.kernel");
 
 #[pyclass(name = "Plan", module = "ruda._native.rudnn", frozen)]
 pub(super) struct PyPlan(Plan);
@@ -68,25 +54,6 @@ impl PyPlan {
             let options = images::parse(operands[1].rank().saturating_sub(2), transposed, &options)?;
             call.run(|| Plan::convolution(&options, &operands[0], &operands[1], operands.get(2), config)).map(Self)
         })
-    }
-
-    #[getter]
-    fn config(&self) -> PyConfig {
-        PyConfig(self.0.config())
-    }
-
-    fn configs(&self) -> Vec<PyConfig> {
-        self.0.configs().iter().copied().map(PyConfig).collect()
-    }
-
-    #[getter]
-    fn out_shape<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
-        PyTuple::new(py, self.0.out_shape())
-    }
-
-    #[getter]
-    fn workspace_bytes(&self) -> usize {
-        self.0.workspace_bytes()
     }
 
     fn launch<'py>(

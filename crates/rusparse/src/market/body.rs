@@ -1,0 +1,165 @@
+//! The entries. Pieces of the text are parsed in parallel, and memory goes by what they hold, never by the header.
+
+use std::{iter, sync::OnceLock};
+
+use ruda_core::{DType, Device, Error, Result, c128, ensure, error};
+use ruda_cpu::try_parallel_for;
+use ruda_tensor::Tensor;
+use ruprim::{Reduction, greater, less, not_equal};
+use rustc_hash::FxHashSet;
+
+use super::{
+    header::{Field, Header, Symmetry},
+    text::{Cursor, ends_line, quoted},
+};
+use crate::{
+    entries::Entries,
+    steps::{index_dtype, reduced},
+};
+
+const PIECE_BYTES: usize = 1 << 18;
+
+/// What a piece holds, up to its first bad line.
+#[derive(Default)]
+struct Piece {
+    rows: Vec<i64>,
+    columns: Vec<i64>,
+    /// Two for each complex value.
+    parts: Vec<f64>,
+    len: usize,
+    lines: usize,
+    fault: Option<String>,
+}
+
+pub(super) fn parse(header: &Header, body: Cursor) -> Result<Entries> {
+    let (texts, mut lines, mut len) = (Vec::from_iter(pieces(body.rest)), body.lines, 0);
+    let parsed = Vec::from_iter(texts.iter().map(|_| OnceLock::new()));
+    try_parallel_for(texts.len(), |index| {
+        parsed[index].get_or_init(|| Piece::parse(header, texts[index]));
+        Ok(())
+    })?;
+    let pieces = Vec::from_iter(parsed.into_iter().filter_map(OnceLock::into_inner));
+    for piece in &pieces {
+        (lines, len) = (lines + piece.lines, len + piece.len);
+        if len as u128 > header.len {
+            return Err(at_entry(body, header.len as usize, format!("the header has only {} entries", header.len)));
+        }
+        piece.fault.as_ref().map_or(Ok(()), |fault| Err(error!(Value, "line {}: {fault}", lines + 1)))?;
+    }
+    let last = lines + usize::from(body.rest.last().is_some_and(|&byte| !ends_line(byte)));
+    ensure!(len as u128 == header.len, Value, "line {last}: the file ends after {len} of {} entries", header.len);
+    let entries = gathered(header, &pieces, len)?;
+    let entries = if header.is_dense { entries.kept(&entries.values)? } else { entries };
+    if header.symmetry == Symmetry::General { Ok(entries) } else { mirrored(header, &entries, body) }
+}
+
+/// Whole lines, of about one size.
+fn pieces(mut text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    iter::from_fn(move || {
+        let mut cursor = Cursor { rest: &text[text.len().min(PIECE_BYTES)..], lines: 0 };
+        cursor.next_line();
+        text.split_off(..text.len() - cursor.rest.len()).filter(|piece| !piece.is_empty())
+    })
+}
+
+fn at_entry(mut body: Cursor, entry: usize, fault: String) -> Error {
+    for _ in 0..entry {
+        body.find_data();
+        body.next_line();
+    }
+    body.find_data();
+    error!(Value, "line {}: {fault}", body.lines + 1)
+}
+
+impl Piece {
+    fn parse(header: &Header, text: &[u8]) -> Self {
+        let (mut piece, mut cursor) = (Self::default(), Cursor { rest: text, lines: 0 });
+        while cursor.find_data() {
+            if let Err(fault) = piece.parse_entry(header, &mut cursor) {
+                return Self { lines: cursor.lines, fault: Some(fault), ..piece };
+            }
+            piece.len += 1;
+            cursor.next_line();
+        }
+        Self { lines: cursor.lines, ..piece }
+    }
+
+    #[inline(always)]
+    fn parse_entry(&mut self, header: &Header, cursor: &mut Cursor) -> Result<(), String> {
+        let expected = |what: &str, word: &[u8]| format!("expected {what}, and found {}", quoted(word));
+        let mut place = [0, 1];
+        if !header.is_dense {
+            for (axis, name) in ["row", "column"].into_iter().enumerate() {
+                place[axis] = cursor.count().map_err(|word| expected(&format!("a {name}"), word))?;
+                if place[axis].wrapping_sub(1) >= header.shape[axis] {
+                    return Err(format!("{name} {} is not between 1 and {}", place[axis], header.shape[axis]));
+                }
+            }
+            self.rows.push(place[0] as i64 - 1);
+            self.columns.push(place[1] as i64 - 1);
+        }
+        for _ in 0..1 + usize::from(header.field == Field::Complex) {
+            let part = if header.field == Field::Pattern { Ok(1.0) } else { cursor.real() };
+            match part.map_err(|word| expected("a number", word))? {
+                part if header.field == Field::Integer && part.fract() != 0.0 => {
+                    return Err(format!("{part} is not an integer"));
+                }
+                part if header.symmetry == Symmetry::Skew && place[0] == place[1] && part != 0.0 => {
+                    return Err(format!("a skew-symmetric matrix cannot have {part} on its diagonal"));
+                }
+                part => self.parts.push(part),
+            }
+        }
+        if cursor.is_spent() { Ok(()) } else { Err(expected("the end of the line", cursor.word())) }
+    }
+}
+
+fn gathered(header: &Header, pieces: &[Piece], len: usize) -> Result<Entries> {
+    let ([height, width], is_complex) = (header.shape, header.field == Field::Complex);
+    let index = index_dtype(DType::I32, [height, width, 2 * len]);
+    let [rows, columns, values] = [index, index, if is_complex { DType::C128 } else { DType::F64 }]
+        .map(|dtype| Tensor::empty(&[len], dtype, Device::Cpu));
+    let (all, mut first) = (Entries { rows: rows?, columns: columns?, values: values? }, 0);
+    let top = |column: usize| match header.symmetry {
+        Symmetry::General => 0,
+        Symmetry::Skew => column + 1,
+        _ => column,
+    };
+    let mut places = (0..width).flat_map(|column| (top(column)..height).map(move |row| (row as i64, column as i64)));
+    for piece in pieces {
+        let (shape, range) = (&[piece.len], first..first + piece.len);
+        let implied: (Vec<_>, Vec<_>) = places.by_ref().take(if header.is_dense { piece.len } else { 0 }).unzip();
+        let (rows, columns) = if header.is_dense { (&implied.0, &implied.1) } else { (&piece.rows, &piece.columns) };
+        let values = match is_complex {
+            true => Tensor::from_slice(&Vec::from_iter(piece.parts.chunks(2).map(|z| c128::new(z[0], z[1]))), shape)?,
+            false => Tensor::from_slice(&piece.parts, shape)?,
+        };
+        all.rows.narrow(0, range.clone()).assign(&Tensor::from_slice(rows, shape)?)?;
+        all.columns.narrow(0, range.clone()).assign(&Tensor::from_slice(columns, shape)?)?;
+        all.values.narrow(0, range).assign(&values)?;
+        first += piece.len;
+    }
+    Ok(all)
+}
+
+/// An entry may be in either triangle. One that is in both would be doubled, so that is refused.
+fn mirrored(header: &Header, entries: &Entries, body: Cursor) -> Result<Entries> {
+    let Entries { rows, columns, .. } = entries;
+    if reduced(Reduction::Any, &less(rows, columns)?)? > 0 && reduced(Reduction::Any, &greater(rows, columns)?)? > 0 {
+        let mut seen = FxHashSet::default();
+        for (entry, (row, column)) in rows.to_vec::<i64>()?.into_iter().zip(columns.to_vec::<i64>()?).enumerate() {
+            if row != column && seen.contains(&(column, row)) {
+                let fault = format!("row {} and column {} are also given the other way round", row + 1, column + 1);
+                return Err(at_entry(body, entry, fault + "; a file with both triangles must be \"general\""));
+            }
+            seen.insert((row, column));
+        }
+    }
+    let Entries { rows, columns, values } = entries.kept(&not_equal(rows, columns)?)?;
+    let values = match header.symmetry {
+        Symmetry::Skew => ruprim::negative(&values)?,
+        Symmetry::Hermitian => ruprim::conj(&values)?,
+        _ => values,
+    };
+    Entries::joined(&[entries, &Entries { rows: columns, columns: rows, values }])
+}
