@@ -24,7 +24,9 @@ def test_lower_cpu_instruction_sets(isa):
     chosen = run_python(script="import ruda; print(ruda.Device('cpu').capabilities[-1])", RUDA_CPU_ISA=isa)
     assert chosen.stdout.strip() == isa
     # Only the products tell the levels of AVX-512 apart.
-    rerun(PRODUCTS + ([] if "avx512" in isa else PRIMITIVES + FUSED + OTHERS), RUDA_CPU_ISA=isa, RUDA_TEST_DEVICES="cpu")
+    rerun(
+        PRODUCTS + ([] if "avx512" in isa else PRIMITIVES + FUSED + OTHERS), RUDA_CPU_ISA=isa, RUDA_TEST_DEVICES="cpu"
+    )
 
 
 @pytest.mark.full

@@ -13,6 +13,7 @@ import numpy as np
 import rublas
 import ruda
 import ruprim
+import rutensor
 from ruda import _layer_samples, _sparse_samples
 
 Call = Callable[..., Any]
@@ -81,6 +82,12 @@ CALLS: dict[str, Call] = {
     "ruprim.tile": lambda x: ruprim.tile(x, 2),
     "ruprim.topk": lambda x: ruprim.topk(x, 1),
     "ruprim.where": lambda x, y, z: ruprim.where(x, y, z),
+    "rutensor.einsum": lambda x, y: rutensor.einsum("ik,jk", x, y),
+    "rutensor.contract": lambda x, y: rutensor.contract(x, "ik", y, "jk", "ij"),
+    "rutensor.tensordot": lambda x, y: rutensor.tensordot(x, y, (1, 1)),
+    "rutensor.permute": lambda x: rutensor.permute(x, (1, 0)),
+    "rutensor.elementwise": lambda x, y: rutensor.elementwise(x, "ij", y, "ij", "ij"),
+    "rutensor.reduce": lambda x: rutensor.reduce(x, "ij", "i"),
 }
 
 # What no call above reaches on a dense array: other layouts, axes and options.
@@ -155,5 +162,5 @@ def native_samples(backend: str, dtypes: Sequence[str], rank: int) -> Iterator[S
             samples += [Sample(name, dtype, call) for name, call in VARIANTS.items()]
         if dtype == "float16":
             samples += [Sample(name, dtype, call) for name, call in HALF_VARIANTS.items()]
-        is_product = ("rublas", "rudnn", "matmul", "linear")
+        is_product = ("rublas", "rudnn", "rutensor", "matmul", "linear")
         yield from (sample for sample in samples if rank == 2 or not sample.name.startswith(is_product))

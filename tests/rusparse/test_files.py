@@ -49,7 +49,7 @@ def test_public_files(path, tmp_path):
         "\n" + TEXT.lower().rstrip(),
         TEXT.encode("utf-16"),
         TEXT.replace("A comment", "Été").encode("latin-1"),
-        gzip.compress(TEXT[:60].encode()) + gzip.compress(TEXT[60:].encode()),
+        gzip.compress(TEXT[:60].encode(), mtime=0) + gzip.compress(TEXT[60:].encode(), mtime=0),
         TEXT.replace("3 3", "3 4").replace("1 2 4", "1 2 3\n1 2 1"),
         "%%MatrixMarket matrix array real general\n2 3\n1.5\n0\n4\n0\n0\n-.25\n",
     ],
@@ -93,7 +93,7 @@ def test_every_kind(kind, body, dense):
         (TEXT.replace("real", "integer"), "line 4: 1.5 is not an integer"),
         (BANNER.replace("general", "symmetric") + "2 2 2\n2 1 1\n1 2 1\n", "line 4: row 1 and column 2 are also"),
         (BANNER.replace("general", "skew-symmetric") + "2 2 1\n2 2 1\n", "line 3: a skew-symmetric matrix cannot"),
-        (gzip.compress(TEXT.encode())[:-9], r"line \d: the gzip stream is damaged"),
+        (gzip.compress(TEXT.encode(), mtime=0)[:-9], r"line \d: the gzip stream is damaged"),
     ],
 )
 def test_damage_gets_its_line(text, message):

@@ -129,7 +129,7 @@ def test_cupy_s_matrices(cupy):
 def test_auto_and_the_limit_on_padding(device):
     skewed = sparse.vstack([np.ones((1, 3000)), sparse.eye_array(3000)])
     chosen = [rusparse.asmatrix(a, "auto", device).format for a in (laplacian(30), skewed, sparse.eye_array(99, 3))]
-    assert chosen == ["ell", "csr", "coo"]
+    assert chosen == ["ell" if "cuda" in device else "csr", "csr", "coo"]
     with pytest.raises(ValueError, match=r'ELL would pad 6000 entries to 3001 rows of 3000; use the format "hyb"'):
         rusparse.asmatrix(skewed, "ell", device)
     assert rusparse.asmatrix(skewed, "hyb", device).coo_data.size == 2999

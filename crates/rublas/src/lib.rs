@@ -16,6 +16,7 @@ mod ascend;
 mod cpu;
 #[cfg(feature = "cuda")]
 mod cuda;
+mod gathered;
 mod gemm;
 mod grouped;
 mod int4;
@@ -35,7 +36,9 @@ pub use ascend::gemm::{ACTIVATIONS, GEMM};
 pub use cpu::gemm::multiply_blocks;
 #[cfg(feature = "cuda")]
 #[doc(hidden)]
-pub use cuda::gemm::{common_kernels, windowed::WindowedProduct};
+pub use cuda::gemm::{common_kernels, gathered::gathered_matmul, windowed::WindowedProduct};
+#[doc(hidden)]
+pub use gathered::can_gather;
 pub use gemm::{Gemm, linear, matmul};
 pub use grouped::grouped_matmul;
 pub use int4::{Int4Parts, Int4Weight, int4_matmul, quantize_int4};

@@ -12,13 +12,15 @@ mod scratch;
 pub mod simd;
 mod threads;
 mod transpose;
+mod uncached;
 
 pub use isa::{Isa, MultiplyAdd, streamed, vectorized, vectorized_with};
 pub use machine::{l2_cache_bytes, memory_limit, processor_name};
 pub use process::{PerProcess, fork_generation};
 pub use scratch::{SCRATCH_BYTES, with_scratch};
 pub use threads::{free_threads, num_threads, parallel_for, set_num_threads, try_parallel_for};
-pub use transpose::transpose;
+pub use transpose::{transpose, transpose_square};
+pub use uncached::{copy_past_cache, publish_copies};
 
 /// Reports a bad `RUDA_CPU_ISA` or `RUDA_NUM_THREADS`.
 pub fn check_environment() -> ruda_core::Result<()> {

@@ -26,6 +26,47 @@ pub unsafe fn transpose<T: Copy>(
     }
 }
 
+/// Sets element `c` of row `r` to element `r` of column `c`. Neither need be aligned.
+///
+/// # Safety
+/// Each row is writable and each column is readable for `N` elements, and they are disjoint.
+#[inline(always)]
+pub unsafe fn transpose_square<T: Copy, const N: usize>(rows: [*mut T; N], columns: [*const T; N]) {
+    #[cfg(target_arch = "x86_64")]
+    if N > 1 && N * size_of::<T>() == if size_of::<T>() == 1 { 8 } else { 16 } {
+        use std::arch::x86_64::*;
+        // SAFETY: by the contract; SSE2 is part of x86-64.
+        return unsafe {
+            let is_whole = N * size_of::<T>() == 16;
+            let mut lines =
+                columns.map(|x| if is_whole { _mm_loadu_si128(x.cast()) } else { _mm_loadl_epi64(x.cast()) });
+            // Each round interleaves the first half of the lines with the second.
+            for _ in 0..N.ilog2() {
+                lines = std::array::from_fn(|index| {
+                    let (a, b) = (lines[index / 2], lines[index / 2 + N / 2]);
+                    match (size_of::<T>(), index % 2) {
+                        (1, 0) => _mm_unpacklo_epi8(a, b),
+                        (1, _) => _mm_srli_si128(_mm_unpacklo_epi8(a, b), 8),
+                        (2, 0) => _mm_unpacklo_epi16(a, b),
+                        (2, _) => _mm_unpackhi_epi16(a, b),
+                        (4, 0) => _mm_unpacklo_epi32(a, b),
+                        (4, _) => _mm_unpackhi_epi32(a, b),
+                        (_, 0) => _mm_unpacklo_epi64(a, b),
+                        _ => _mm_unpackhi_epi64(a, b),
+                    }
+                });
+            }
+            for (row, line) in rows.into_iter().zip(lines) {
+                if is_whole { _mm_storeu_si128(row.cast(), line) } else { _mm_storel_epi64(row.cast(), line) }
+            }
+        };
+    }
+    for (index, row) in rows.into_iter().enumerate() {
+        // SAFETY: by the contract.
+        unsafe { row.cast::<[T; N]>().write_unaligned(columns.map(|column| column.add(index).read_unaligned())) };
+    }
+}
+
 /// The methods share the contract of [`transpose`].
 #[derive(Clone, Copy)]
 struct Block<T> {

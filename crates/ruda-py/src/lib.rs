@@ -14,6 +14,7 @@ mod rublas;
 mod rudnn;
 mod ruprim;
 mod rusparse;
+mod rutensor;
 mod scalar;
 mod stream;
 mod subscript;
@@ -56,6 +57,7 @@ mod _native {
             tile, topk, triangle, unique,
         },
         rusparse::sparse,
+        rutensor::by_labels,
         stream::{PyEvent, PyStream, current_stream},
         tensor::PyTensor,
     };
@@ -71,7 +73,7 @@ mod _native {
         {
             ruda::ascend::set_default_interpreter(python);
         }
-        for library in ["rudnn", "rusparse"] {
+        for library in ["rudnn", "rusparse", "rutensor"] {
             sys.getattr("modules")?.set_item(format!("ruda._native.{library}"), module.getattr(library)?)?;
         }
         ruda::set_fallback_handler(fallback::warn);

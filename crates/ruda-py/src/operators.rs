@@ -19,7 +19,10 @@ fn binary<'py>(function: Function, operands: [Object<'_, 'py>; 2]) -> Outcome<Bo
 }
 
 /// Anything that is no array or number gets its own turn, through `NotImplemented`.
-pub(crate) fn if_dense<'py>(operands: [Object<'_, 'py>; 2], body: impl FnOnce() -> crate::Array<'py>) -> crate::Array<'py> {
+pub(crate) fn if_dense<'py>(
+    operands: [Object<'_, 'py>; 2],
+    body: impl FnOnce() -> crate::Array<'py>,
+) -> crate::Array<'py> {
     for operand in operands {
         let is_literal = operand.is_instance_of::<PyInt>()
             || operand.is_instance_of::<PyFloat>()

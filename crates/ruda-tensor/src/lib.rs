@@ -4,6 +4,7 @@ mod arena;
 #[cfg(feature = "ascend")]
 #[doc(hidden)]
 pub mod ascend;
+mod boxes;
 mod copy;
 pub mod cpu;
 mod create;

@@ -34,4 +34,6 @@ pub use rudnn;
 pub use ruprim;
 #[cfg(feature = "sparse")]
 pub use rusparse;
+#[cfg(feature = "tensor")]
+pub use rutensor;
 pub use support::{SupportEntry, support};

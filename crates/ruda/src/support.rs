@@ -29,6 +29,8 @@ const LIBRARIES: &[Library] = &[
     ("ruprim", ruprim::operations, ruprim::support),
     #[cfg(feature = "sparse")]
     ("rusparse", rusparse::operations, rusparse::support),
+    #[cfg(feature = "tensor")]
+    ("rutensor", rutensor::operations, rutensor::support),
 ];
 
 /// An entry for every operation, dtype and backend, whether or not such a device is present.

@@ -11,8 +11,8 @@ use ruda_tensor::Tensor;
 #[cfg(feature = "ascend")]
 use crate::ascend::is_ascend;
 use crate::{
-    detour,
-    elementwise::{is_integer, real_part, widened},
+    Apply, Function, detour,
+    elementwise::{Kernel, is_integer, numeric_signature, real_part, unary_kernel, widened},
     job::{self, Job, Workspace},
 };
 
@@ -114,6 +114,7 @@ pub struct Reduce<'a> {
     keepdims: bool,
     dtype: Option<DType>,
     ddof: f64,
+    unary: Option<Function>,
     out: Option<&'a Tensor>,
 }
 
@@ -121,7 +122,7 @@ impl<'a> Reduce<'a> {
     /// Over every axis.
     #[inline]
     pub fn new(reduction: Reduction, x: &'a Tensor) -> Self {
-        Self { reduction, x, axes: None, keepdims: false, dtype: None, ddof: 0.0, out: None }
+        Self { reduction, x, axes: None, keepdims: false, dtype: None, ddof: 0.0, unary: None, out: None }
     }
 
     /// Over these axes alone.
@@ -141,8 +142,29 @@ impl<'a> Reduce<'a> {
         out(out: Option<&'a Tensor>);
     }
 
+    /// Reduces a function of the elements, which is applied as they are read if it is a float's.
+    #[doc(hidden)]
+    pub fn of(self, unary: Option<Function>) -> Self {
+        Self { unary, ..self }
+    }
+
+    #[doc(hidden)]
+    pub fn result_dtype(&self) -> Result<DType> {
+        self.reduction.dtype(self.signature()?[1], self.dtype)
+    }
+
+    /// What the function takes the elements as, and what it gives.
+    fn signature(&self) -> Result<[DType; 2]> {
+        self.unary.map_or(Ok([self.x.dtype(); 2]), |unary| numeric_signature(unary, &[self.x.into()]))
+    }
+
     /// Queues the work on the current stream, and returns the result.
     pub fn run(&self) -> Result<Tensor> {
+        if let Some(unary) = self.unary
+            && (self.signature()?[0].kind() < Kind::Float || matches!(self.x.device(), ruda_core::Device::Ascend(_)))
+        {
+            return Reduce { x: &Apply::new(unary, &[self.x.into()]).run()?, unary: None, ..*self }.run();
+        }
         if let Some(detour) = detour([self.x], self.out) {
             return detour.if_declined(self.reduction.name(), |site| {
                 Reduce { x: site.of(self.x), out: site.out(), ..*self }.run()
@@ -156,7 +178,8 @@ impl<'a> Reduce<'a> {
         let (x, reduction) = (self.x, self.reduction);
         let chosen = self.axes.map_or(Ok(u64::MAX), |axes| axis_set(axes, x.rank()))?;
         let is_reduced = |axis: usize| chosen >> axis & 1 == 1;
-        let dtype = reduction.dtype(x.dtype(), self.dtype.or_else(|| reduction.dtype_for_out(x.dtype(), self.out)))?;
+        let [input, operand] = self.signature()?;
+        let dtype = reduction.dtype(operand, self.dtype.or_else(|| reduction.dtype_for_out(operand, self.out)))?;
 
         // The second stride counts the results along a kept axis, and the positions along a reduced one.
         let (mut loops, mut counts) = ([Axes::<2>::new(), Axes::new()], [1, 1]);
@@ -177,14 +200,16 @@ impl<'a> Reduce<'a> {
         let shape =
             lens.filter_map(|(axis, &len)| if is_reduced(axis) { self.keepdims.then_some(1) } else { Some(len) });
 
-        let counts_bools = reduction == Sum && x.dtype() == DType::Bool && is_integer(dtype);
-        let (fold, computed) = Fold::of(if counts_bools { CountNonzero } else { reduction }, x.dtype(), dtype);
+        let counts_bools = reduction == Sum && operand == DType::Bool && is_integer(dtype);
+        let (fold, computed) = Fold::of(if counts_bools { CountNonzero } else { reduction }, operand, dtype);
+        let computed = if self.unary.is_some() { computed.promote(input) } else { computed };
+        let unary = self.unary.map_or(Ok(None), |unary| unary_kernel(unary, computed))?;
         let divisor = match reduction {
             Mean => Some(count as f64),
             Var | Std => Some(if self.ddof > count as f64 { 0.0 } else { count as f64 - self.ddof }),
             _ => None,
         };
-        let pass = Pass { fold, stored: x.dtype(), computed, kept, reduced, divisor, root: reduction == Std };
+        let pass = Pass { fold, stored: x.dtype(), computed, kept, reduced, divisor, root: reduction == Std, unary };
         let of_nothing = (count == 0).then_some(match reduction {
             Mean | Var | Std => Scalar::Float(f64::NAN),
             _ => Scalar::Bool(matches!(reduction, Prod | All)),
@@ -253,6 +278,8 @@ pub(crate) struct Pass {
     /// What a float result is divided by, before its square root is taken if `root`.
     pub(crate) divisor: Option<f64>,
     pub(crate) root: bool,
+    /// What is applied to each element first.
+    pub(crate) unary: Option<Kernel>,
 }
 
 /// Orders a pass's loops by how far apart their elements are. One that goes nowhere is the farthest.

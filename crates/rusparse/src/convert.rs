@@ -13,7 +13,7 @@ use crate::{
     compressed::{Compressed, offsets_of},
     entries::Entries,
     matrix::{Ell, Storage},
-    steps::{counting, flat, index_dtype, lengths, positions, put, reduced, take},
+    steps::{counting, flat, index_dtype, lengths, place, positions, reduced, take},
 };
 
 /// An ELL with more slots than this is refused if most of them would be padding.
@@ -36,7 +36,7 @@ pub enum Format {
     Ell,
     /// ELL of a width, and COO for what is left. By default a third of the rows fill the width.
     Hyb(Option<usize>),
-    /// COO if most rows must be empty, ELL if the rows are nearly of one short length, and otherwise CSR.
+    /// COO if most rows must be empty, ELL on a GPU if the rows are nearly of one short length, and otherwise CSR.
     Auto,
 }
 
@@ -89,7 +89,7 @@ impl Matrix {
     pub fn to_dense(&self) -> Result<Tensor> {
         of_matrix("to_dense", self, |a| {
             let (dense, entries) = (Tensor::zeros(&a.shape, a.dtype(), a.device())?, a.entries()?);
-            put(&flat(&dense)?, &entries.places(a.shape[1], DType::I64)?, &entries.values).map(|()| dense)
+            place(&flat(&dense)?, &entries.places(a.shape[1], DType::I64)?, &entries.values).map(|()| dense)
         })
     }
 
@@ -121,7 +121,10 @@ impl Matrix {
             Format::Auto if entries.len() < rows / 2 => Storage::Coo(entries),
             Format::Auto => {
                 let width = longest_row(&entries, rows)?;
-                let is_regular = (1..=32).contains(&width) && width * rows <= entries.len() + entries.len() / 16;
+                // A GPU's neighbouring threads read ELL's columns together. A CPU gains nothing by them.
+                let is_regular = matches!(entries.rows.device(), ruda_core::Device::Cuda(_))
+                    && (1..=32).contains(&width)
+                    && width * rows <= entries.len() + entries.len() / 16;
                 return Self::build(shape, entries, if is_regular { Format::Ell } else { Format::Csr });
             }
             Format::Coo => Storage::Coo(entries),
@@ -176,8 +179,8 @@ fn split(entries: &Entries, rows: usize, width: usize) -> Result<(Ell, Entries)>
     let fits = less(&slots, width as i64)?;
     let places = Entries { rows: slots, columns: entries.rows.clone(), values: entries.values.clone() };
     let (places, regular) = (take(&places.places(rows, DType::I64)?, &positions(&fits)?)?, entries.kept(&fits)?);
-    put(&flat(&indices)?, &places, &regular.columns)?;
-    put(&flat(&values)?, &places, &regular.values)?;
+    place(&flat(&indices)?, &places, &regular.columns)?;
+    place(&flat(&values)?, &places, &regular.values)?;
     Ok((Ell { indices, values, len: regular.len() }, entries.kept(&ruprim::logical_not(&fits)?)?))
 }
 
@@ -204,7 +207,7 @@ fn in_blocks(entries: &Entries, shape: [usize; 2], block: [usize; 2]) -> Result<
     let values = Tensor::zeros(&[distinct.len(), block[0], block[1]], entries.values.dtype(), device)?;
     let numbers = subtract(&Scan::new(Accumulation::Sum, &firsts).dtype(DType::I64).run()?, 1)?;
     let lines = rublas::axpy(height, &numbers, &remainder(&fine.rows, height)?, None)?;
-    put(&flat(&values)?, &rublas::axpy(width, &lines, &remainder(&fine.columns, width)?, None)?, &fine.values)?;
+    place(&flat(&values)?, &rublas::axpy(width, &lines, &remainder(&fine.columns, width)?, None)?, &fine.values)?;
     // The entries that it lists, zeros and all, must fit its indices too.
     let distinct = distinct.with_index(index_dtype(index, [values.size()]))?;
     Compressed::of(Entries { values, ..distinct }, counts[0])

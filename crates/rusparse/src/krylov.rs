@@ -50,8 +50,10 @@ pub struct Krylov<'a> {
     rtol: f64,
     atol: f64,
     maxiter: Option<usize>,
-    callback: Option<&'a dyn Fn(&Tensor) -> Result<()>>,
+    callback: Option<Callback<'a>>,
 }
+
+type Callback<'a> = &'a dyn Fn(&Tensor) -> Result<()>;
 
 impl fmt::Debug for Krylov<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -17,6 +17,7 @@ pub struct Matrix {
 }
 
 #[derive(Clone, Debug)]
+#[expect(clippy::large_enum_variant, reason = "a matrix has one, which is seldom moved")]
 pub(crate) enum Storage {
     Coo(Entries),
     Csr(Compressed),

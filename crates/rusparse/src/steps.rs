@@ -27,6 +27,15 @@ pub(crate) fn put(x: &Tensor, positions: &Tensor, values: &Tensor) -> Result<()>
     if positions.size() == 0 { Ok(()) } else { ruprim::put_along_axis(x, positions, values, Some(0)) }
 }
 
+/// The same, for positions that are distinct and in range. All are contiguous, and the values have the dtype of `x`.
+pub(crate) fn place(x: &Tensor, positions: &Tensor, values: &Tensor) -> Result<()> {
+    #[cfg(feature = "cuda")]
+    if let Device::Cuda(_) = x.device() {
+        return crate::cuda::place(x, positions, values);
+    }
+    put(x, positions, values)
+}
+
 pub(crate) fn joined(parts: &[&Tensor]) -> Result<Tensor> {
     ruprim::concatenate(parts, Some(0), None, None)
 }

@@ -103,7 +103,18 @@ impl<'a> Positions<'a> {
             ruprim::check_range(&given, base as i64..=(y.size() + base) as i64 - 1, |index, end| {
                 error!(Index, "index {index} is out of range for y, whose last is {}", end - 1)
             })?;
-            body(&ruprim::subtract(&given, base as i64)?, operands, out)
+            // On a GPU the check has yet to run, and it alone should speak.
+            let last = y.size().saturating_sub(1) as i64;
+            body(
+                &ruprim::clip(
+                    (&ruprim::subtract(&given, base as i64)?).into(),
+                    Some(0.into()),
+                    Some(last.into()),
+                    None,
+                )?,
+                operands,
+                out,
+            )
         })
     }
 }

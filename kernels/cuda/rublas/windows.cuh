@@ -17,7 +17,7 @@ struct Windows {
   static constexpr int kFirstAxis = 0;
 #endif
   Divisor outputs[3], taps[3], padded_channels;
-  i64 image_step, steps[3];
+  i64 image_step, steps[3], tap_steps[3];
   int lens[3], strides[3], dilations[3], before[3], channels;
 
   INLINE static Place split(u32 index, const Divisor (&sides)[3], const int (&scales)[3]) {
@@ -52,7 +52,7 @@ struct Windows {
 #pragma unroll
     for (int axis = kFirstAxis; axis < 3; ++axis) {
       inside &= u32(first.at[axis] + within.at[axis]) < u32(lens[axis]);
-      of_corner += first.at[axis] * steps[axis], of_tap += within.at[axis] * steps[axis];
+      of_corner += first.at[axis] * steps[axis], of_tap += within.at[axis] * tap_steps[axis];
     }
     return of_corner + of_tap;
   }

@@ -1,26 +1,20 @@
 // target = FUNCTION(inputs), element by element, with casts and any strides.
 //
-// Macros: FUNCTION, and HEADER, which declares it; TARGET (a type) and TARGET_ALIGNED; INPUTS (their count) and
-// INPUT_1 to INPUT_3 (the arguments of `Input`); RANK, INDEX (u32 or u64), THREADS; RUN and UNROLL, or SIDE.
-#include "ruda/nest.cuh"
-#include HEADER
-using namespace ruda;
+// Macros: TARGET (a type) and TARGET_ALIGNED; INPUTS (their count) and INPUT_1 to INPUT_3 (the arguments of `Input`);
+// RANK, INDEX (u32 or u64), THREADS; RUN and UNROLL, or SIDE.
+#include "ruda/function.cuh"
 
 // The nest's columns are the target, the inputs, and the positions along the inner axis and across it.
 constexpr int kColumn = 4, kRow = 5;
 
 struct Problem {
+  Constants constants;
   // An address, or a number that stands for every element.
   Vector<u64, 2> slots[4];
   u64 steps;
   i64 columns, rows;
   i64 column_strides[4], row_strides[4];
 };
-
-template <class T>
-INLINE T unchanged(T x) {
-  return x;
-}
 
 enum Access { kNumber, kRepeated, kAligned, kStrided, kTransposed };
 

@@ -1,9 +1,15 @@
 // One round of a reduction: `sharers` threads fold a part of the steps of a result, and then merge their states.
 //
 // Macros: FOLD, STORED, COMPUTED, OUT; FROM_STATES and TO_STATES (between rounds); ALONG (runs lie along the steps, not
-// across the results), RUN, ALIGNED; KEPT_RANK, REDUCED_RANK, INDEX.
+// across the results), RUN, ALIGNED; KEPT_RANK, REDUCED_RANK, INDEX; IS_MAPPED, if each element goes through MAPPING.
 #include "ruda/nest.cuh"
 #include "ruprim/fold.cuh"
+#if IS_MAPPED
+#include "ruprim/elementwise.cuh"
+#define MAPPED(x) cast<COMPUTED>(MAPPING(x))
+#else
+#define MAPPED(x) x
+#endif
 using namespace ruda;
 
 using F = fold::FOLD<COMPUTED>;
@@ -42,7 +48,7 @@ INLINE T finish(const Problem& p, T x) {
 template <class L>
 INLINE State lift(L x, COMPUTED center, i64 position) {
   if constexpr (FROM_STATES) return x;
-  else return F::lift(cast_raw<COMPUTED, STORED>(x), center, position);
+  else return F::lift(MAPPED((cast_raw<COMPUTED, STORED>(x))), center, position);
 }
 
 __global__ __launch_bounds__(kThreads) void reduce(const __grid_constant__ Problem p, const Nest<KEPT_RANK, 3> kept,

@@ -26,7 +26,8 @@ __global__ __launch_bounds__(kThreads) void multiply_ell(const __grid_constant__
       if (first + i < p.slots) values[i] = load_once(p.values + (first + i) * p.rows + row);
     }
 #pragma unroll
-    for (int i = 0; i < kBatch; ++i) sum = sum + cast<Sum>(values[i]) * cast<Sum>(columns[i] < 0 ? Value{} : p.x[columns[i]]);
+    for (int i = 0; i < kBatch; ++i)
+      sum = sum + cast<Sum>(values[i]) * cast<Sum>(columns[i] < 0 ? Value{} : p.x[columns[i]]);
   }
   p.out[row] = p.addend ? p.alpha(sum) + p.beta(p.addend[row]) : p.alpha(sum);
 }

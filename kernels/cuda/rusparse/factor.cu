@@ -48,7 +48,8 @@ __global__ __launch_bounds__(kThreads) void factor(const __grid_constant__ Probl
   for_each_turn(p.tickets, p.rows, [&](i64 turn, bool is_pending) {
     const i64 row = p.order[is_pending ? turn : 0], pivot = p.pivots[row];
     for (i64 entry = p.offsets[row]; __any_sync(kAllLanes, is_pending);) {
-      for (; is_pending && entry < pivot && p.are_done[p.indices[entry]]; ++entry) __threadfence(), eliminate(p, row, entry);
+      for (; is_pending && entry < pivot && p.are_done[p.indices[entry]]; ++entry)
+        __threadfence(), eliminate(p, row, entry);
       if (is_pending && entry == pivot) {
         if constexpr (IS_CHOLESKY) {
           const auto square = cast<decltype(size_of(Sum{}))>(p.values[pivot]);

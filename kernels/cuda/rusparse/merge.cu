@@ -13,12 +13,12 @@ struct Matrix {
 
 struct Problem {
   Matrix a, b;
-  const bool* is_short;
+  const i64* rows;
   const Index* offsets;
   // Or the lengths.
   Index* indices;
   Sum* values;
-  i64 rows;
+  i64 count;
 };
 
 struct Cursor {
@@ -29,10 +29,10 @@ struct Cursor {
 };
 
 __global__ __launch_bounds__(kThreads) void merge_rows(const __grid_constant__ Problem p) {
-  const i64 row = thread_number() / LANES;
   const int lane = threadIdx.x % LANES;
+  const bool is_mine = thread_number() / LANES < p.count;
   await_previous_kernel();
-  const bool is_mine = row < p.rows && p.is_short[row];
+  const i64 row = is_mine ? p.rows[thread_number() / LANES] : 0;
   const i64 start = is_mine ? p.a.offsets[row] : 0, end = is_mine ? p.a.offsets[row + 1] : 0;
   Cursor cursors[CURSORS];
 #pragma unroll
@@ -62,5 +62,5 @@ __global__ __launch_bounds__(kThreads) void merge_rows(const __grid_constant__ P
     if (FILLS && least != kSpent && lane == 0) p.indices[place] = least, p.values[place] = sum;
     place += least != kSpent;
   }
-  if (!FILLS && row < p.rows && lane == 0) p.indices[row] = place;
+  if (!FILLS && is_mine && lane == 0) p.indices[row] = place;
 }

@@ -48,7 +48,8 @@ __global__ __launch_bounds__(kThreads) void substitute(const __grid_constant__ P
       for (; entry < end && try_read(p, needed, solved); entry += LANES, fetch()) sum = sum + factor * solved;
       const bool is_ready = !(__ballot_sync(kAllLanes, entry < end) & group);
       const Sum rest = b - sum_of_lanes<LANES>(sum);
-      if (is_pending && is_ready && turn % LANES == 0) publish(p, row * p.width + column, p.pivots ? over(rest, pivot) : rest);
+      if (is_pending && is_ready && turn % LANES == 0)
+        publish(p, row * p.width + column, p.pivots ? over(rest, pivot) : rest);
       is_pending &= !is_ready;
     }
   });

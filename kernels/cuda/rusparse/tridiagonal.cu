@@ -28,7 +28,8 @@ __global__ __launch_bounds__(kThreads) void eliminate(const __grid_constant__ Pr
     next = below(at + step);
     diagonal[at] = pivot.first, upper[at] = pivot.second, lower[at] = pivot.third, b[at] = pivot.b;
     const Sum factor = over(other.first, pivot.first);
-    current = {other.second - factor * pivot.second, other.third - factor * pivot.third, {}, other.b - factor * pivot.b};
+    current = {
+        other.second - factor * pivot.second, other.third - factor * pivot.third, {}, other.b - factor * pivot.b};
   }
   Sum later = {}, latest = {};
   for (i64 at = plane - step; at >= 0; at -= step) {

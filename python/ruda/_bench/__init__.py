@@ -27,7 +27,7 @@ __all__ = [
     "workloads",
 ]
 
-LIBRARIES = ["rublas", "rudnn", "ruprim", "rusparse"]
+LIBRARIES = ["rublas", "rudnn", "ruprim", "rusparse", "rutensor"]
 
 
 def timed_devices() -> list[ruda.Device]:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from ruda._native import rudnn as rudnn
 from ruda._native import rusparse as rusparse
+from ruda._native import rutensor as rutensor
 from ruda._types import Array, Axes, DeviceLike, DTypeLike, Precision, StreamLike
 
 _Shape: TypeAlias = SupportsIndex | Sequence[SupportsIndex]

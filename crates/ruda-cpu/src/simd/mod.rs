@@ -170,3 +170,15 @@ pub fn prefetch<T>(address: *const T) {
     }
     _ = address;
 }
+
+/// The same, for the level 2 cache alone.
+#[inline(always)]
+pub fn prefetch_far<T>(address: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch cannot fault, and SSE is part of x86-64.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch(address.cast(), std::arch::x86_64::_MM_HINT_T1);
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    prefetch(address);
+}

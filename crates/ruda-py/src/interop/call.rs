@@ -119,6 +119,27 @@ impl<'py> Call<'py> {
         Ok(out.clone())
     }
 
+    /// Like [`Call::operation`], for any number of operands.
+    pub(crate) fn of_many(
+        py: Python<'py>,
+        operands: &[Bound<'py, PyAny>],
+        out: Option<&Bound<'py, PyAny>>,
+        body: impl FnOnce(&[&Tensor], Option<&Tensor>) -> ruda::Result<Tensor> + Send,
+    ) -> Outcome<Bound<'py, PyAny>> {
+        let mut call = Self::new(py);
+        let (operands, target) = (call.inputs(operands)?, out.map(|out| call.output(out)).transpose()?);
+        call.finish(call.run(|| body(&Vec::from_iter(&operands), target.as_ref()))?, out)
+    }
+
+    /// The tensors of arrays, and of lists and numbers on their device.
+    pub(crate) fn inputs(&mut self, objects: &[Bound<'py, PyAny>]) -> Outcome<Vec<Tensor>> {
+        let mut tensors = objects.iter().map(|object| self.array(object)).collect::<Outcome<Vec<_>>>()?;
+        if tensors.iter().any(Option::is_none) {
+            self.place_literals(tensors.iter_mut().zip(objects.iter().map(Some)).collect(), true)?;
+        }
+        Ok(tensors.into_iter().flatten().collect())
+    }
+
     /// Like [`Call::operation`], for a body that takes Python's numbers as they are.
     #[inline]
     pub(crate) fn elementwise(

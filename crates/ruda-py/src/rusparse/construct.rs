@@ -18,8 +18,7 @@ use crate::{
 /// The arrays on the device, or else on that of the first.
 fn placed<'py>(arrays: &[Owned<'py>], device: Optional) -> Outcome<(Call<'py>, Vec<Tensor>, Option<Device>)> {
     let (mut call, device) = (Call::lengthy(arrays[0].py()), device.map(device::parse).transpose()?);
-    arrays.iter().try_for_each(|array| call.array(array).map(drop))?;
-    let tensors = arrays.iter().map(|array| call.input(array)).collect::<Outcome<_>>()?;
+    let tensors = call.inputs(arrays)?;
     Ok((call, tensors, device))
 }
 

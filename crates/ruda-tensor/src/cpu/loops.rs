@@ -119,7 +119,7 @@ macro_rules! looped {
     (heavy $($closure:tt)*) => { looped!(@ 4, false, ruda_cpu::vectorized, $($closure)*) };
     (scalar $($closure:tt)*) => { looped!(@ 24, false, $crate::cpu::loops::plainly, $($closure)*) };
     (@ $cost:literal, $in_place:literal, $target:path, $($closure:tt)*) => {
-        $crate::cpu::Loop {
+        $crate::cpu::Loop::<unsafe fn([*mut u8; 4], usize)> {
             dtypes: $crate::cpu::loops::OnElements::dtypes(&$($closure)*),
             cost: $cost,
             works_in_place: $in_place,

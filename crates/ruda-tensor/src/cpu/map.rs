@@ -9,7 +9,7 @@ use ruda_core::{Axis, DType, Result};
 use ruda_cpu::{SCRATCH_BYTES, with_scratch};
 
 use super::{
-    Block, Cast, Run, TASK_BYTES,
+    Block, Cast, Run, TASK_BYTES, permute,
     tiles::{MAX_BUFFERED, Tiles},
 };
 use crate::{MAX_INPUTS, Operand, Traversal};
@@ -25,7 +25,7 @@ const _: () = assert!(OPERANDS * BUFFER_PITCH <= SCRATCH_BYTES);
 
 /// The inner loop of an elementwise function.
 #[derive(Clone, Copy)]
-pub struct Loop {
+pub struct Loop<F = unsafe fn([*mut u8; OPERANDS], usize)> {
     /// Of the result, then of the inputs.
     pub dtypes: [DType; OPERANDS],
     /// An element's time, as a multiple of a copy's.
@@ -33,7 +33,7 @@ pub struct Loop {
     /// Whether the result may be an input's very run. Otherwise it overlaps none.
     pub works_in_place: bool,
     /// Takes the start of each dense run, the result's first, and their length.
-    pub run: unsafe fn([*mut u8; OPERANDS], usize),
+    pub run: F,
 }
 
 /// Sets each element of the target to a function of the inputs' elements.
@@ -41,7 +41,20 @@ pub struct Loop {
 /// # Safety
 /// The traversal is as [`Traversal::new`] asks, on the CPU, and `function` takes that many inputs.
 #[inline]
-pub unsafe fn map(traversal: &Traversal, function: &Loop) -> Result<()> {
+pub unsafe fn map(traversal: &Traversal, &Loop { dtypes, cost, works_in_place, run }: &Loop) -> Result<()> {
+    // SAFETY: by the contract; the engine gives the loop the runs that it asks for.
+    unsafe { map_by(traversal, &Loop { dtypes, cost, works_in_place, run: &|runs, len| run(runs, len) }) }
+}
+
+/// A loop that has state.
+pub type Closure<'a> = Loop<&'a (dyn Fn([*mut u8; OPERANDS], usize) + Sync)>;
+
+/// Like [`map`], for a closure.
+///
+/// # Safety
+/// As for [`map`].
+#[inline]
+pub unsafe fn map_by(traversal: &Traversal, function: &Closure) -> Result<()> {
     let mut numbers = [[0; 2]; MAX_INPUTS];
     let mut places = [(traversal.target.address(), traversal.target.dtype()); OPERANDS];
     for (index, input) in traversal.inputs.iter().enumerate() {
@@ -62,9 +75,13 @@ pub unsafe fn map(traversal: &Traversal, function: &Loop) -> Result<()> {
     let largest = function.dtypes[..count].iter().fold(1, |size, dtype| dtype.size().max(size));
     let all_usable = (0..count).all(usable);
     if all_usable && traversal.axes.len() == 1 && inner.len * largest * function.cost <= TASK_BYTES {
-        // SAFETY: by the contract; every operand is one dense run.
-        unsafe { (function.run)(places.map(|place| place.0 as _), inner.len) };
+        (function.run)(places.map(|place| place.0 as _), inner.len);
         return Ok(());
+    }
+    if let Some(boxes) = (count == 2).then(|| permute::plan(&traversal.axes, largest)).flatten() {
+        let stage = ([function.dtypes[0], function.dtypes[1]], function.run);
+        // SAFETY: by the contract; an input that is permuted is not the target's very view.
+        return unsafe { permute::run(&boxes, [places[0], places[1]], Some(stage)) };
     }
     let task_elements = TASK_BYTES / largest / function.cost;
     let unbuffered = all_usable && inner.len >= LONG_ROW;
@@ -78,7 +95,7 @@ pub unsafe fn map(traversal: &Traversal, function: &Loop) -> Result<()> {
 }
 
 struct Job<'a> {
-    function: &'a Loop,
+    function: &'a Closure<'a>,
     tiles: Tiles,
     places: [(usize, DType); OPERANDS],
     buffered: [bool; OPERANDS],
@@ -132,6 +149,10 @@ pub(crate) fn copy(&Traversal { target, inputs, ref axes }: &Traversal) -> Resul
         // SAFETY: the runs are the two tensors, which are disjoint.
         unsafe { Cast::new(target.dtype(), source.dtype()).run(to, from, len) };
         return Ok(());
+    }
+    if let Some(boxes) = permute::plan(axes, target.dtype().size()) {
+        // SAFETY: the axes are those of the two tensors, which are disjoint.
+        return unsafe { permute::run(&boxes, places, None) };
     }
     let tiles = Tiles::new(axes, task_elements);
     tiles.share(task_elements, |share| {

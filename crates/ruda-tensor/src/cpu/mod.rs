@@ -6,13 +6,14 @@ mod fill;
 #[doc(hidden)]
 pub mod loops;
 mod map;
+mod permute;
 mod tiles;
 
 pub use block::Block;
 pub use cast::{Cast, Run};
 pub(crate) use fill::fill;
 pub(crate) use map::copy;
-pub use map::{Loop, map};
+pub use map::{Loop, map, map_by};
 
 /// Memory-bound work is handed to threads in pieces of about this many bytes.
 pub const TASK_BYTES: usize = 256 << 10;

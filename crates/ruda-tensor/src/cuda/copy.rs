@@ -1,24 +1,25 @@
 //! The strided copy, and transfers between devices.
 
 use ruda_core::{Axes, Axis, DType, Device, Result, step_count};
-use ruda_cuda::Source;
+use ruda_cuda::{Source, Template};
 
 use super::map::{self, Function, Slot};
 use crate::{Stream, Tensor, Traversal};
 
 /// The function that copies, and the dtypes to give the target and the source.
-fn identity(target: DType, source: DType) -> (Function, [DType; 2]) {
+pub(super) fn identity(target: DType, source: DType) -> (Function, [DType; 2]) {
     // A plain copy depends only on the size.
     let dtypes = if target == source { [target.bits(); 2] } else { [target, source] };
     (Function { headers: &[], name: "unchanged", inputs: [dtypes[1]; 3] }, dtypes)
 }
 
-/// The kernels for casts to and from float32, and for transposed and padded matrices.
+/// The kernels for casts to and from float32, for transposed and padded matrices, and for permutations.
 pub(super) fn common_sources(dtype: DType) -> impl Iterator<Item = Source> {
     let casts = [identity(dtype, DType::F32), identity(DType::F32, dtype)];
     let (function, [bits, _]) = identity(dtype, dtype);
     let matrices = [[1, 1024], [2048, 1], [1025, 1]].map(|strides| map::matrix_copy_source(function, bits, strides));
-    casts.map(|(function, dtypes)| map::dense_map_source(function, &dtypes)).into_iter().chain(matrices)
+    let boxes = super::permute::Instance { function, dtypes: [bits; 2] }.source();
+    casts.map(|(function, dtypes)| map::dense_map_source(function, &dtypes)).into_iter().chain(matrices).chain([boxes])
 }
 
 pub(crate) fn copy(traversal: &Traversal) -> Result<()> {
@@ -48,7 +49,15 @@ pub unsafe fn copy_strided(
     let axes: Axes<4> =
         axes.iter().map(|&Axis { len, strides: [to, from] }| Axis { len, strides: [to, from, 0, 0] }).collect();
     // SAFETY: by the contract.
-    unsafe { map::launch(stream, function, &[Slot::memory(target, to), Slot::memory(source, from)], &axes) }
+    unsafe {
+        map::launch(
+            stream,
+            function,
+            &[Slot::memory(target, to), Slot::memory(source, from)],
+            &axes,
+            Default::default(),
+        )
+    }
 }
 
 /// Moves the bytes of a dense tensor to one of the same layout on another device.

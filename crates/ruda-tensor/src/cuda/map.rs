@@ -5,7 +5,7 @@ use std::hash::{Hash, Hasher};
 use ruda_core::{Axes, Axis, DType, Result, Scalar, step_count};
 use ruda_cuda::{Argument, KernelTable, Launch, Source, Stream, Template, kernel_file, type_name};
 
-use super::{ACCESS_BYTES, index_type, nest, runs_align};
+use super::{ACCESS_BYTES, index_type, nest, permute, runs_align};
 use crate::{MAX_INPUTS, Operand, Traversal, traversal::transposed_axis};
 
 const OPERANDS: usize = 1 + MAX_INPUTS;
@@ -24,6 +24,19 @@ pub struct Function {
     pub name: &'static str,
     /// What its inputs are cast to.
     pub inputs: [DType; MAX_INPUTS],
+}
+
+/// The bits of numbers that a function reads as `p.constants`.
+pub(super) type Constants = [[u64; 2]; MAX_INPUTS];
+
+impl Function {
+    /// Adds what `ruda/function.cuh` needs.
+    pub(super) fn declared_in(self, source: Source) -> Source {
+        let headers = [kernel_file!("ruda/function.cuh"), kernel_file!("ruda/nest.cuh")];
+        (headers.iter().chain(self.headers).copied().fold(source, Source::header))
+            .define("HEADER", format!("{:?}", self.headers.first().map_or("ruda/types.cuh", |file| file.0)))
+            .define("FUNCTION", self.name)
+    }
 }
 
 impl PartialEq for Function {
@@ -64,6 +77,10 @@ impl Slot {
         Self { bits: [address as u64, 0], dtype, is_number: false }
     }
 
+    pub(super) fn address(self) -> usize {
+        self.bits[0] as usize
+    }
+
     /// A number, in the dtype that the function takes it as.
     pub fn number(value: Scalar, dtype: DType) -> Self {
         Self { bits: value.to_bits(dtype), dtype, is_number: true }
@@ -73,6 +90,7 @@ impl Slot {
 /// `Problem` in `map.cu`.
 #[repr(C, align(16))]
 struct Problem {
+    constants: Constants,
     slots: [[u64; 2]; OPERANDS],
     steps: usize,
     columns: usize,
@@ -138,6 +156,7 @@ impl Instance {
         steps.extend(across.map(|_| counted(rows, [0, 1]).in_pieces(width)));
         steps.push(counted(columns, [1, 0]).in_pieces(width));
         let mut problem = Problem {
+            constants: Constants::default(),
             slots: [[0; 2]; OPERANDS],
             steps: step_count(&steps),
             columns: columns.len,
@@ -155,9 +174,6 @@ impl Template for Instance {
     fn source(&self) -> Source {
         let (target, access) = self.operands[0];
         let mut source = Source::new(kernel_file!("ruda/map.cu"), "map")
-            .header(kernel_file!("ruda/nest.cuh"))
-            .define("HEADER", format!("{:?}", self.function.headers.first().map_or("ruda/types.cuh", |file| file.0)))
-            .define("FUNCTION", self.function.name)
             .define("TARGET", type_name(target))
             .define("TARGET_ALIGNED", access == Access::Aligned)
             .define("INPUTS", self.inputs)
@@ -171,7 +187,7 @@ impl Template for Instance {
             source = source.define(&format!("INPUT_{slot}"), arguments);
         }
         let source = if self.tiled { source.define("SIDE", self.width) } else { source };
-        self.function.headers.iter().copied().fold(source, Source::header)
+        self.function.declared_in(source)
     }
 }
 
@@ -180,6 +196,15 @@ impl Template for Instance {
 /// # Safety
 /// The traversal is as [`Traversal::new`] asks, on a GPU, and `function` takes that many inputs.
 pub unsafe fn map(traversal: &Traversal, function: Function) -> Result<()> {
+    // SAFETY: by the contract.
+    unsafe { map_with(traversal, function, Constants::default()) }
+}
+
+/// Like [`map`], for a function that reads constants.
+///
+/// # Safety
+/// As for [`map`].
+pub unsafe fn map_with(traversal: &Traversal, function: Function, constants: Constants) -> Result<()> {
     let mut slots = [Slot::memory(traversal.target.address(), traversal.target.dtype()); OPERANDS];
     for ((slot, input), dtype) in slots[1..].iter_mut().zip(traversal.inputs).zip(function.inputs) {
         *slot = match *input {
@@ -188,7 +213,9 @@ pub unsafe fn map(traversal: &Traversal, function: Function) -> Result<()> {
         };
     }
     // SAFETY: by the contract; the axes were made from the tensors, whose use is announced.
-    unsafe { launch(traversal.stream()?.cuda()?, function, &slots[..=traversal.inputs.len()], &traversal.axes) }
+    unsafe {
+        launch(traversal.stream()?.cuda()?, function, &slots[..=traversal.inputs.len()], &traversal.axes, constants)
+    }
 }
 
 /// Like [`map`], for the slots of a target and its inputs that are numbers or runs of `len` elements.
@@ -198,7 +225,7 @@ pub unsafe fn map(traversal: &Traversal, function: Function) -> Result<()> {
 pub unsafe fn map_dense(stream: Stream, function: Function, slots: &[Slot], len: usize) -> Result<()> {
     let strides = std::array::from_fn(|index| slots.get(index).is_some_and(|slot| !slot.is_number).into());
     // SAFETY: by the contract.
-    unsafe { launch(stream, function, slots, &[Axis { len, strides }]) }
+    unsafe { launch(stream, function, slots, &[Axis { len, strides }], Constants::default()) }
 }
 
 /// The source that [`map`] needs for dense, aligned arrays of these dtypes, the target's first.
@@ -208,8 +235,22 @@ pub fn dense_map_source(function: Function, dtypes: &[DType]) -> Source {
 }
 
 /// Every element that `axes` reach must stay valid until the work finishes.
-pub(super) unsafe fn launch(stream: Stream, function: Function, slots: &[Slot], axes: &[Axis<OPERANDS>]) -> Result<()> {
-    let (instance, problem, steps) = Instance::plan(function, slots, axes);
+pub(super) unsafe fn launch(
+    stream: Stream,
+    function: Function,
+    slots: &[Slot],
+    axes: &[Axis<OPERANDS>],
+    constants: Constants,
+) -> Result<()> {
+    if let ([target, source], [_, _, ..]) = (slots, axes)
+        && let permutation = (permute::Instance { function, dtypes: [target.dtype, source.dtype] })
+        && let Some(boxes) = permutation.plan(axes)
+    {
+        // SAFETY: by the contract; an input that is permuted is not the target's very view.
+        return unsafe { permutation.launch(stream, &boxes, slots, constants) };
+    }
+    let (instance, mut problem, steps) = Instance::plan(function, slots, axes);
+    problem.constants = constants;
     let blocks = if instance.tiled { problem.steps } else { problem.steps.div_ceil(THREADS * instance.unroll()) };
     let (kernel, steps) = (KERNELS.get(stream.gpu(), instance)?, nest(steps));
     // SAFETY: by the contract; the arguments are those of `map.cu`.

@@ -4,12 +4,13 @@ mod copy;
 mod fill;
 mod map;
 mod nest;
+mod permute;
 mod user_kernel;
 
 pub use copy::copy_strided;
 pub(crate) use copy::{copy, transfer};
 pub(crate) use fill::fill;
-pub use map::{Function, Slot, dense_map_source, map, map_dense};
+pub use map::{Function, Slot, dense_map_source, map, map_dense, map_with};
 pub use nest::{ACCESS_BYTES, Divisor, NestAxis, index_type, nest, runs_align};
 use ruda_core::DType;
 use ruda_cuda::{Source, Template};

@@ -27,6 +27,7 @@ macro_rules! with_type {
 mod complex;
 pub(crate) mod elementwise;
 mod fold;
+pub(crate) mod formula;
 mod key;
 pub(crate) mod lookup;
 pub(crate) mod nonzero;

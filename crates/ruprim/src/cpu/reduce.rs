@@ -12,6 +12,7 @@ use ruda_tensor::{Tensor, cpu::Block};
 use super::{
     block, elements,
     fold::{Folding, Leaf},
+    formula::Unary,
     piece,
 };
 use crate::{
@@ -74,6 +75,7 @@ impl Cut {
 pub(super) struct Plan<'a> {
     pass: &'a Pass,
     folding: Folding,
+    unary: Option<Unary>,
     tiles: Cut,
     leaves: Cut,
     /// A leaf's steps are dense, not its results.
@@ -90,7 +92,7 @@ impl<'a> Plan<'a> {
         let steps_are_nearer = distance(reduced) < distance(kept);
         let along = if kept.len < 8 { reduced.len >= kept.len } else { reduced.len >= 16 && steps_are_nearer };
         let dense = if along { reduced } else { kept };
-        let buffered = pass.stored != folding.input || (dense.len > 1 && dense.strides[0] != 1);
+        let buffered = pass.unary.is_some() || pass.stored != folding.input || (dense.len > 1 && dense.strides[0] != 1);
         let widest = STATES_BYTES / folding.state_bytes.max(folding.input.size() / 2);
         let (width, steps) = match (along, buffered) {
             (true, _) if steps_are_nearer => {
@@ -106,7 +108,7 @@ impl<'a> Plan<'a> {
             (Cut::new(&pass.kept, kept_at, width.min(widest)), Cut::new(&pass.reduced, reduced_at, steps));
         let least = (TASK_ELEMENTS / tiles.side).max(PART_STEPS).div_ceil(leaves.side).next_power_of_two();
         let part_leaves = if tiles.count() >= ENOUGH_TILES { leaves.count().max(1) } else { least };
-        Self { pass, folding, tiles, leaves, along, buffered, part_leaves }
+        Self { pass, folding, unary: pass.unary.map(Unary::new), tiles, leaves, along, buffered, part_leaves }
     }
 
     fn parts(&self) -> usize {
@@ -155,6 +157,7 @@ impl<'a> Plan<'a> {
                 if self.buffered {
                     let buffer = Block::dense(scratch, self.folding.input, shape[1]);
                     buffer.assign(values, shape);
+                    self.unary.iter().for_each(|unary| unary.run(scratch, scratch, shape[0] * shape[1]));
                     values = buffer;
                 }
                 let (centers, positions) =

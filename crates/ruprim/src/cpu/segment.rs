@@ -68,7 +68,7 @@ pub(crate) fn reduce(fold: Fold, computed: DType, x: &Tensor, offsets: &Tensor, 
     let pass = |len| {
         let kept = Axes::from_slice(&[Axis { len: width, strides: [column_stride, 1] }]);
         let reduced = Axes::from_slice(&[Axis { len, strides: [row_stride, 0] }]);
-        Pass { fold, stored: x.dtype(), computed, kept, reduced, divisor: None, root: false }
+        Pass { fold, stored: x.dtype(), computed, kept, reduced, divisor: None, root: false, unary: None }
     };
     let any_length = pass(LONG_SEGMENT);
     let plan = reduce::Plan::new(&any_length);

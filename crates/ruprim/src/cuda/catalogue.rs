@@ -31,7 +31,7 @@ fn reductions(reduction: Reduction, stored: DType) -> Vec<Instance> {
     let nests = [[Axis::UNIT, Axis { len: SIDE * SIDE, ..columns }], [rows, columns], [columns, rows]];
     let passes = nests.map(|loops| {
         let [kept, reduced] = loops.map(|axis| Axes::from_slice(&[axis]));
-        Pass { fold, stored, computed, kept, reduced, divisor: None, root: false }
+        Pass { fold, stored, computed, kept, reduced, divisor: None, root: false, unary: None }
     });
     passes.iter().flat_map(|pass| Round::all(pass).map(|round| round.instance(0, out))).collect()
 }
@@ -111,6 +111,10 @@ mod tests {
                 tally::kernel(dtype, odd, turn % 3 == 0),
             ]);
         }
+        let x = ruda_tensor::Tensor::zeros(&[1], F16, ruda_core::Device::Cpu).unwrap();
+        let terms = [(&x, Some(Function::Exp), 2.into()), (&x, None, 1.into())];
+        let formula = crate::Formula::new(&terms, &[Function::Add]).unwrap();
+        sources.push(dense_map_source(crate::cuda::formula::on_device(&formula), &[F16; 3]));
         sources.extend(instances.iter().map(Template::source));
         let failures = Mutex::new(Vec::new());
         ruda_cpu::parallel_for(ruda_cpu::num_threads().unwrap(), sources.len(), |index| {

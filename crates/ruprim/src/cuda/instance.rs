@@ -12,7 +12,9 @@ use smallvec::SmallVec;
 
 use crate::{reduce::Fold, sort::Order};
 
-const HEADERS: [(&str, &str); 6] = [
+const HEADERS: [(&str, &str); 8] = [
+    kernel_file!("ruprim/complex.cuh"),
+    kernel_file!("ruprim/elementwise.cuh"),
     kernel_file!("ruda/fault.cuh"),
     kernel_file!("ruda/nest.cuh"),
     kernel_file!("ruda/warp.cuh"),
@@ -44,7 +46,7 @@ pub(super) use instance;
 #[derive(Clone)]
 pub(super) struct Instance {
     pub(super) kernel: &'static Kernel,
-    pub(super) values: SmallVec<[Value; 12]>,
+    pub(super) values: SmallVec<[Value; 14]>,
 }
 
 impl PartialEq for Instance {
@@ -100,6 +102,7 @@ pub(super) enum Value {
     Type(DType),
     Fold(Fold),
     Order(Order),
+    Name(&'static str),
 }
 
 macro_rules! values {
@@ -118,6 +121,7 @@ values! {
     DType: |dtype| Self::Type(dtype);
     Fold: |fold| Self::Fold(fold);
     Order: |order| Self::Order(order);
+    &'static str: |name| Self::Name(name);
 }
 
 impl fmt::Display for Value {
@@ -125,6 +129,7 @@ impl fmt::Display for Value {
         match *self {
             Self::Number(number) => write!(f, "{number}"),
             Self::Type(dtype) => f.write_str(&type_name(dtype)),
+            Self::Name(name) => f.write_str(name),
             Self::Fold(fold) => write!(f, "{fold:?}"),
             Self::Order(order) => write!(f, "k{order:?}"),
         }

@@ -2,6 +2,7 @@
 
 mod catalogue;
 pub(crate) mod elementwise;
+pub(crate) mod formula;
 mod instance;
 pub(crate) mod lookup;
 pub(crate) mod nonzero;

@@ -141,6 +141,8 @@ impl<'a> Round<'a> {
             STORED = if self.from_states { pass.computed } else { pass.stored },
             COMPUTED = pass.computed,
             OUT = if to_states { pass.computed } else { out },
+            IS_MAPPED = pass.unary.is_some() && !self.from_states,
+            MAPPING = pass.unary.map_or(crate::Function::Positive, |kernel| kernel.function).device_name(),
             FROM_STATES = self.from_states,
             TO_STATES = to_states,
             ALONG = self.along,

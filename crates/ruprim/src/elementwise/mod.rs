@@ -2,18 +2,19 @@
 
 mod brief;
 mod composed;
+mod formula;
 mod table;
 mod typing;
 
 pub use brief::{Brief, BriefOperand};
 pub use composed::{clip, round, r#where};
+pub use formula::Formula;
+pub(crate) use formula::{numeric_signature, unary_kernel};
 use ruda_core::{DType, Device, Kind, Named, Result, Shape, broadcast_shapes, ensure, error, with_element};
 use ruda_tensor::{MAX_INPUTS, Operand, Tensor, Traversal, check_output, common_device};
 pub use table::Function;
 pub(crate) use table::functions;
-#[cfg(feature = "ascend")]
-pub(crate) use typing::Inputs;
-pub(crate) use typing::{Kernel, Rule, is_integer, real_part, widened};
+pub(crate) use typing::{Inputs, Kernel, Rule, is_integer, real_part, widened};
 
 use crate::{detour, lookup::check_range};
 

@@ -34,7 +34,7 @@ pub(crate) enum Rule {
 
 impl Rule {
     #[inline]
-    fn gives_bool(self) -> bool {
+    pub(super) fn gives_bool(self) -> bool {
         matches!(self, Self::Comparison | Self::Logical | Self::Class | Self::SignBit)
     }
 

@@ -30,7 +30,10 @@ fn run<T: Number, I: Index>(a: &Compressed, analysis: &Analysis, method: Method)
             if method == Method::Lu {
                 value = value.over(values[its_pivot]);
                 let ranges = [entry + 1..end, its_pivot + 1..its_end];
-                for_each_common(indices, ranges, |own, its| values[own] = values[own] - value * values[its]);
+                for_each_common(indices, ranges, |own, its| {
+                    let product = value * values[its];
+                    values[own] -= product;
+                });
             } else {
                 let ranges = [start..entry, its_start..its_pivot];
                 for_each_common(indices, ranges, |own, its| value -= values[own] * values[its].conjugate());

@@ -18,7 +18,7 @@ use crate::{compressed::Compressed, entries::Entries, matrix::Ell, product::Oper
 /// The products in a task, and the fewest entries.
 const TASK_TERMS: usize = 1 << 15;
 const TASK_ENTRIES: usize = 1 << 10;
-const ELL_ROWS: usize = 512;
+const ELL_ROWS: usize = 8;
 const MOST_PARTS: usize = 16;
 
 fn sink_of<T: Number>(operands: Operands) -> Sink<T> {
@@ -137,21 +137,17 @@ pub(crate) fn of_ell(a: &Ell, operands: Operands) -> Result<()> {
     fn run<V: Value, I: Index>(a: &Ell, operands: Operands) -> Result<()> {
         let (indices, values, x) = (elements::<I>(&a.indices), elements::<V>(&a.values), operands.x);
         let (x, rows, result) = (x.astype(V::Sum::DTYPE)?, operands.out.size(), &sink_of::<V::Sum>(operands));
-        let (x, each) = (elements::<V::Sum>(&x), (TASK_TERMS * rows / (values.len() + rows)).max(ELL_ROWS));
+        let (x, each) =
+            (elements::<V::Sum>(&x), (TASK_TERMS * rows / (values.len() + rows) + 1).next_multiple_of(ELL_ROWS));
         try_parallel_for(rows.div_ceil(each), |task| {
-            let own = piece(task, each, rows);
-            for first in own.clone().step_by(ELL_ROWS) {
-                let (mut sums, len) = ([V::Sum::zero(); ELL_ROWS], ELL_ROWS.min(own.end - first));
-                for slot in (first..values.len()).step_by(rows) {
-                    for ((sum, index), value) in sums[..len].iter_mut().zip(&indices[slot..]).zip(&values[slot..]) {
-                        if let Some(&element) = x.get(index.get()) {
-                            *sum += value.wide() * element;
-                        }
-                    }
+            let (own, terms) = (piece(task, each, rows), Terms { indices, values, x });
+            let whole = own.end - own.len() % ELL_ROWS;
+            // SAFETY: only this task has these rows.
+            unsafe {
+                for row in (own.start..whole).step_by(ELL_ROWS) {
+                    terms.of_padded_rows::<ELL_ROWS>(row, rows, result.at(row));
                 }
-                let sink = result.at(first);
-                // SAFETY: only this task has these rows.
-                sums[..len].iter().enumerate().for_each(|(row, &sum)| unsafe { sink.at(row).put([sum]) });
+                (whole..own.end).for_each(|row| terms.of_padded_rows::<1>(row, rows, result.at(row)));
             }
             Ok(())
         })
@@ -174,6 +170,7 @@ pub(crate) fn add_entries(a: &Entries, operands: Operands) -> Result<()> {
             for (entry, &next) in entries.clone().zip(&rows[entries]) {
                 if next != row {
                     sink.put([sum]);
+                    terms.ask_ahead(entry);
                     (row, sum, sink) = (next, V::Sum::zero(), result.at(next.get()));
                 }
                 sum += terms.term(entry);

@@ -61,12 +61,38 @@ fn count<I: Index>(a: &Compressed, b: &Compressed, columns: usize, lengths: &Ten
     })
 }
 
+/// Many numbers are quicker to set in a bitmap, which has a second level for its words. It is left clear.
+fn sort_distinct<I: Index>(numbers: &mut [I], bound: usize, bits: &mut Vec<u64>) {
+    let (words, groups) = (bound.div_ceil(64), bound.div_ceil(64 * 64));
+    if numbers.len() < 24.max(groups / 2) {
+        return numbers.sort_unstable();
+    }
+    bits.resize(words + groups, 0);
+    let ((low, high), mut count) = (bits.split_at_mut(words), 0);
+    for number in numbers.iter().map(|number| number.get()) {
+        low[number / 64] |= 1 << (number % 64);
+        high[number / 4096] |= 1 << (number / 64 % 64);
+    }
+    let ones = |word: &mut u64| {
+        let nonzero = |bits: u64| Some(bits).filter(|&bits| bits != 0);
+        let all = std::iter::successors(nonzero(std::mem::take(word)), move |bits| nonzero(bits & (bits - 1)));
+        all.map(|bits| bits.trailing_zeros() as usize)
+    };
+    for (group, word) in high.iter_mut().enumerate().flat_map(|(group, word)| ones(word).map(move |word| (group, word)))
+    {
+        for bit in ones(&mut low[64 * group + word]) {
+            (numbers[count], count) = (I::of(4096 * group + 64 * word + bit), count + 1);
+        }
+    }
+}
+
 fn fill<T: Number, I: Index>(a: &Compressed, b: &Compressed, columns: usize, product: &Compressed) -> Result<()> {
     let ((offsets, middles, factors), (starts, indices, values)) = (arrays::<T, I>(a), arrays::<T, I>(b));
     let places = elements::<I>(&product.offsets);
     // SAFETY: only this task has this scratch and these rows.
     for_each_run(offsets, [(columns, I::DTYPE), (columns, T::DTYPE)], |rows, marks, sums| unsafe {
         let sums = own::<T>(sums, 0..columns);
+        let mut bits = Vec::new();
         let all = places[rows.start].get()..places[rows.end].get();
         let (mut met, mut results) = (own::<I>(&product.indices, all.clone()), own::<T>(&product.values, all));
         for row in rows {
@@ -80,7 +106,7 @@ fn fill<T: Number, I: Index>(a: &Compressed, b: &Compressed, columns: usize, pro
                     sums[column.get()] += factor * value;
                 }
             }
-            met[..count].sort_unstable();
+            sort_distinct(&mut met[..count], columns, &mut bits);
             for (result, column) in results.iter_mut().zip(&met[..count]) {
                 *result = std::mem::take(&mut sums[column.get()]);
             }

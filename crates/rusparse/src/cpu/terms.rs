@@ -9,6 +9,7 @@ use super::number::{Index, Number, Value};
 
 /// How many entries ahead a dense matrix's rows are asked for.
 const AHEAD: usize = 12;
+const STREAM_BYTES: usize = 2048;
 
 /// Where a row's sums go: `target = alpha * sums + beta * addend`.
 #[derive(Clone, Copy)]
@@ -56,6 +57,13 @@ pub(super) struct Terms<'a, V: Value, I> {
 
 /// Each method's entries exist, `x` has what their indices name, and the sink has room for their sums.
 impl<V: Value, I: Index> Terms<'_, V, I> {
+    /// The gathers keep the processor's own prefetcher from running ahead in these two streams.
+    #[inline(always)]
+    pub(super) fn ask_ahead(self, entry: usize) {
+        prefetch(self.values.as_ptr().wrapping_add(entry).wrapping_byte_add(STREAM_BYTES));
+        prefetch(self.indices.as_ptr().wrapping_add(entry).wrapping_byte_add(STREAM_BYTES));
+    }
+
     #[inline(always)]
     pub(super) unsafe fn term(self, entry: usize) -> V::Sum {
         // SAFETY: by the contract.
@@ -67,11 +75,13 @@ impl<V: Value, I: Index> Terms<'_, V, I> {
     #[inline(always)]
     pub(super) unsafe fn of_vector(self, Range { mut start, end }: Range<usize>, sink: Sink<V::Sum>) {
         let mut sum = V::Sum::zero();
+        self.ask_ahead(start);
         // SAFETY: by the contract.
         unsafe {
             while start + 4 <= end {
                 sum += (self.term(start) + self.term(start + 1)) + (self.term(start + 2) + self.term(start + 3));
                 start += 4;
+                self.ask_ahead(start);
             }
             for entry in (start..start + 3).take_while(|&entry| entry < end) {
                 sum += self.term(entry);
@@ -123,6 +133,24 @@ impl<V: Value, I: Index> Terms<'_, V, I> {
         column
     }
 
+    /// For `N` of ELL's rows, from `first` on. Padding is in no vector.
+    #[inline(always)]
+    pub(super) unsafe fn of_padded_rows<const N: usize>(self, first: usize, rows: usize, sink: Sink<V::Sum>) {
+        let mut sums = [V::Sum::zero(); N];
+        for slot in (first..self.values.len()).step_by(rows) {
+            let (indices, values) = (&self.indices[slot..slot + N], &self.values[slot..slot + N]);
+            prefetch(values.as_ptr().wrapping_add(8 * N));
+            prefetch(indices.as_ptr().wrapping_add(8 * N));
+            for row in 0..N {
+                if let Some(&element) = self.x.get(indices[row].get()) {
+                    sums[row] += values[row].wide() * element;
+                }
+            }
+        }
+        // SAFETY: by the contract.
+        unsafe { sink.put(sums) };
+    }
+
     /// For `N` rows of each block, from `first` on.
     #[inline(always)]
     pub(super) unsafe fn of_blocks<const N: usize>(
@@ -137,6 +165,7 @@ impl<V: Value, I: Index> Terms<'_, V, I> {
         unsafe {
             for entry in entries {
                 let block = self.values.as_ptr().add((entry * height + first) * width);
+                prefetch(block.wrapping_byte_add(STREAM_BYTES));
                 let x = self.x.as_ptr().add(self.indices.get_unchecked(entry).get() * width);
                 for column in 0..width {
                     for (row, sum) in sums.iter_mut().enumerate() {

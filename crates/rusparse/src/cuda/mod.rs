@@ -26,6 +26,7 @@ enum Kernel {
     Merge { lanes: usize, cursors: usize, fills: bool },
     Sample { lanes: usize },
     Tridiagonal,
+    Place,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -59,6 +60,7 @@ impl Template for Instance {
             Kernel::Sample { lanes } => {
                 Source::new(kernel_file!("rusparse/sample.cu"), "sample").define("LANES", lanes)
             }
+            Kernel::Place => Source::new(kernel_file!("rusparse/place.cu"), "place"),
             Kernel::Tridiagonal => Source::new(kernel_file!("rusparse/tridiagonal.cu"), "eliminate"),
         };
         let headers = [
@@ -102,6 +104,14 @@ impl Instance {
     }
 }
 
+pub(crate) fn place(x: &Tensor, positions: &Tensor, values: &Tensor) -> Result<()> {
+    assert!(values.dtype() == x.dtype() && values.size() == positions.size() && values.is_contiguous());
+    let problem = Problem { read: &[positions, values].map(Some), written: &[x], words: &[values.size()] };
+    let instance = Instance { kernel: Kernel::Place, dtype: x.dtype().bits(), index: positions.dtype() };
+    // SAFETY: this is the problem of `place.cu`, and the caller's positions are in range.
+    unsafe { instance.launch(values.size(), problem) }
+}
+
 pub(crate) mod sddmm {
     use super::*;
     use crate::entries::Entries;
@@ -138,8 +148,8 @@ mod tests {
     #[ignore = "needs NVRTC"]
     fn every_kernel_compiles() {
         let kernels = [
-            Kernel::Tiles { lanes: 1, steps: 2048, block_columns: 0, lists_rows: true },
-            Kernel::Tiles { lanes: 3, steps: 682, block_columns: 2, lists_rows: false },
+            Kernel::Tiles { lanes: 1, steps: 1024, block_columns: 0, lists_rows: true },
+            Kernel::Tiles { lanes: 3, steps: 341, block_columns: 2, lists_rows: false },
             Kernel::Tiles { lanes: 32, steps: 64, block_columns: 0, lists_rows: false },
             Kernel::Ell,
             Kernel::Diagonal,
@@ -152,6 +162,7 @@ mod tests {
             Kernel::Merge { lanes: 32, cursors: 2, fills: true },
             Kernel::Merge { lanes: 4, cursors: 1, fills: false },
             Kernel::Tridiagonal,
+            Kernel::Place,
         ];
         let compile = |job: usize| {
             let real = if job / 2 < 6 { DType::BF16 } else { DType::F32 };

@@ -13,8 +13,10 @@ use crate::{
 };
 
 /// The products that a tile keeps in shared memory, and the most columns that they are of.
-const TILE_TERMS: usize = 2048;
+const TILE_TERMS: usize = 1024;
 const MOST_LANES: usize = 32;
+/// Wide tiles keep more, so as to have this many steps. Every tile of CSR has a multiple of it.
+const LEAST_STEPS: usize = 64;
 
 /// Some sizes, and then alpha and beta.
 fn with_factors(sizes: &[usize], operands: Operands) -> Vec<usize> {
@@ -27,8 +29,8 @@ pub(crate) fn of_rows(a: &Compressed, operands: Operands) -> Result<()> {
         [height, width] => (height, width),
         _ => (operands.width.next_power_of_two().min(MOST_LANES), 0),
     };
-    let steps = TILE_TERMS / lanes;
-    let grain = if block_columns > 0 { steps } else { TILE_TERMS / MOST_LANES };
+    let steps = (TILE_TERMS / lanes).max(if block_columns > 0 { 1 } else { LEAST_STEPS });
+    let grain = if block_columns > 0 { steps } else { LEAST_STEPS };
     let first_rows = cached(&a.cache.first_rows, || {
         let device = a.offsets.device();
         let starts = ruprim::add(&a.offsets.narrow(0, 0..a.rows()), &counting(a.rows(), DType::I64, device)?)?;

@@ -2,18 +2,17 @@
 
 use ruda_core::{DType, Result};
 use ruda_tensor::Tensor;
-use ruprim::{Reduction, add, less_equal, logical_and, multiply as times, subtract};
+use ruprim::{add, less_equal, logical_and, multiply as times, subtract};
 
 use super::{Kernel, Problem};
 use crate::{
     compressed::{Compressed, expanded},
     entries::Entries,
-    steps::{counting, integer_at, lengths, offsets_for, positions, put, reduced, take},
+    steps::{counting, integer_at, lengths, offsets_for, place, positions, take},
 };
 
-/// The most entries and products that a short row has.
-const SHORT_ENTRIES: i64 = 128;
-const SHORT_TERMS: i64 = 1 << 13;
+/// The classes of short rows: the lanes that one takes, each lane's most entries, and the row's most products.
+const CLASSES: [(usize, usize, i64); 3] = [(1, 8, 64), (8, 4, 256), (32, 4, 1024)];
 /// The most products that are expanded at once, but that a row is never split.
 const EXPANDED_TERMS: i64 = 1 << 25;
 
@@ -21,24 +20,28 @@ const EXPANDED_TERMS: i64 = 1 << 25;
 pub(crate) fn multiply(a: &Compressed, b: &Compressed, columns: usize) -> Result<Compressed> {
     let (own, terms) = (lengths(&a.offsets)?, take(&lengths(&b.offsets)?, &a.indices)?);
     let in_rows = lengths(&take(&offsets_for(&terms)?, &a.offsets)?)?;
-    let is_short = logical_and(&less_equal(&own, SHORT_ENTRIES)?, &less_equal(&in_rows, SHORT_TERMS)?)?;
-    let longest = reduced(Reduction::Max, &times(&own, &is_short)?)?;
-    let (lanes, cursors) =
-        if longest <= 8 { (1, longest.max(1)) } else { (longest.div_ceil(4).next_power_of_two(), 4) };
+    let (mut is_left, mut classes) = (Tensor::ones(own.shape(), DType::Bool, own.device())?, Vec::new());
+    for (lanes, cursors, most) in CLASSES {
+        let fits = logical_and(&less_equal(&own, (lanes * cursors) as i64)?, &less_equal(&in_rows, most)?)?;
+        classes.push((lanes, cursors, positions(&logical_and(&is_left, &fits)?)?));
+        is_left = ruprim::greater(&is_left, &fits)?;
+    }
     let merge = |a: &Compressed, b: &Compressed, offsets: Option<&Tensor>, written: [&Tensor; 2]| {
-        let arrays = [&a.offsets, &a.indices, &a.values, &b.offsets, &b.indices, &b.values, &is_short].map(Some);
-        let problem = Problem { read: &[&arrays[..], &[offsets]].concat(), written: &written, words: &[a.rows()] };
-        let kernel = Kernel::Merge { lanes, cursors, fills: offsets.is_some() };
-        // SAFETY: this is the problem of `merge.cu`.
-        unsafe { kernel.of(&a.values, &a.indices).launch(a.rows() * lanes, problem) }
+        classes.iter().try_for_each(|&(lanes, cursors, ref rows)| {
+            let arrays = [&a.offsets, &a.indices, &a.values, &b.offsets, &b.indices, &b.values, rows].map(Some);
+            let problem =
+                Problem { read: &[&arrays[..], &[offsets]].concat(), written: &written, words: &[rows.size()] };
+            let kernel = Kernel::Merge { lanes, cursors, fills: offsets.is_some() };
+            // SAFETY: this is the problem of `merge.cu`.
+            unsafe { kernel.of(&a.values, &a.indices).launch(rows.size() * lanes, problem) }
+        })
     };
 
-    let counts = Tensor::empty(&[a.rows()], a.indices.dtype(), own.device())?;
+    let (counts, long_rows) = (Tensor::empty(&[a.rows()], a.indices.dtype(), own.device())?, positions(&is_left)?);
     merge(a, b, None, [&counts; 2])?;
-    let long_rows = positions(&ruprim::logical_not(&is_short)?)?;
     let pieces = of_long_rows(a, b, &long_rows, &take(&in_rows, &long_rows)?.to_vec()?, columns)?;
     for (rows, piece) in &pieces {
-        put(&counts, rows, &lengths(&piece.offsets)?.astype(counts.dtype())?)?;
+        place(&counts, rows, &lengths(&piece.offsets)?.astype(counts.dtype())?)?;
     }
     let product = Compressed::blank(&counts, a.values.dtype(), a.indices.dtype())?;
     let (dtype, index) = (a.values.dtype(), product.indices.dtype());
@@ -46,8 +49,8 @@ pub(crate) fn multiply(a: &Compressed, b: &Compressed, columns: usize) -> Result
     merge(&a, &b, Some(&product.offsets), [&product.indices, &product.values])?;
     for (rows, piece) in &pieces {
         let places = entries_of(&product.offsets, rows)?.1;
-        put(&product.indices, &places, &piece.indices.astype(index)?)?;
-        put(&product.values, &places, &piece.values)?;
+        place(&product.indices, &places, &piece.indices.astype(index)?)?;
+        place(&product.values, &places, &piece.values)?;
     }
     Ok(product)
 }

@@ -14,8 +14,7 @@ use crate::{
 
 /// More would slow the few that have work with their polling.
 fn waiting_threads(wanted: usize, beside: &Tensor) -> Result<usize> {
-    let blocks: usize = std::env::var("TUNE_WAIT").map_or(1, |x| x.parse().unwrap());
-    Ok(wanted.min(Gpu::get(beside.device().index())?.limits.multiprocessors * THREADS * blocks))
+    Ok(wanted.min(Gpu::get(beside.device().index())?.limits.multiprocessors * THREADS))
 }
 
 fn counter(value: usize, beside: &Tensor) -> Result<Tensor> {

@@ -2,9 +2,9 @@
 
 use std::{iter, sync::OnceLock};
 
-use ruda_core::{DType, Device, Error, Result, c128, ensure, error};
+use ruda_core::{DType, Device, Error, Result, ensure, error};
 use ruda_cpu::try_parallel_for;
-use ruda_tensor::Tensor;
+use ruda_tensor::{Tensor, cpu::Block};
 use ruprim::{Reduction, greater, less, not_equal};
 use rustc_hash::FxHashSet;
 
@@ -74,6 +74,10 @@ fn at_entry(mut body: Cursor, entry: usize, fault: String) -> Error {
 impl Piece {
     fn parse(header: &Header, text: &[u8]) -> Self {
         let (mut piece, mut cursor) = (Self::default(), Cursor { rest: text, lines: 0 });
+        // Lines are seldom shorter.
+        piece.parts.reserve(text.len() / 24);
+        piece.rows.reserve(text.len() / 24);
+        piece.columns.reserve(text.len() / 24);
         while cursor.find_data() {
             if let Err(fault) = piece.parse_entry(header, &mut cursor) {
                 return Self { lines: cursor.lines, fault: Some(fault), ..piece };
@@ -119,27 +123,39 @@ fn gathered(header: &Header, pieces: &[Piece], len: usize) -> Result<Entries> {
     let index = index_dtype(DType::I32, [height, width, 2 * len]);
     let [rows, columns, values] = [index, index, if is_complex { DType::C128 } else { DType::F64 }]
         .map(|dtype| Tensor::empty(&[len], dtype, Device::Cpu));
-    let (all, mut first) = (Entries { rows: rows?, columns: columns?, values: values? }, 0);
-    let top = |column: usize| match header.symmetry {
-        Symmetry::General => 0,
-        Symmetry::Skew => column + 1,
-        _ => column,
-    };
-    let mut places = (0..width).flat_map(|column| (top(column)..height).map(move |row| (row as i64, column as i64)));
-    for piece in pieces {
-        let (shape, range) = (&[piece.len], first..first + piece.len);
-        let implied: (Vec<_>, Vec<_>) = places.by_ref().take(if header.is_dense { piece.len } else { 0 }).unzip();
+    let all = Entries { rows: rows?, columns: columns?, values: values? };
+    let firsts = Vec::from_iter(pieces.iter().scan(0, |next, piece| Some(std::mem::replace(next, *next + piece.len))));
+    try_parallel_for(pieces.len(), |index| {
+        let (piece, first) = (&pieces[index], firsts[index]);
+        let implied = if header.is_dense { implied_places(header, first, piece.len) } else { Default::default() };
         let (rows, columns) = if header.is_dense { (&implied.0, &implied.1) } else { (&piece.rows, &piece.columns) };
-        let values = match is_complex {
-            true => Tensor::from_slice(&Vec::from_iter(piece.parts.chunks(2).map(|z| c128::new(z[0], z[1]))), shape)?,
-            false => Tensor::from_slice(&piece.parts, shape)?,
-        };
-        all.rows.narrow(0, range.clone()).assign(&Tensor::from_slice(rows, shape)?)?;
-        all.columns.narrow(0, range.clone()).assign(&Tensor::from_slice(columns, shape)?)?;
-        all.values.narrow(0, range).assign(&values)?;
-        first += piece.len;
-    }
+        let sources = [(&all.rows, rows.as_ptr() as _, DType::I64), (&all.columns, columns.as_ptr() as _, DType::I64)];
+        for (target, source, dtype) in
+            sources.into_iter().chain([(&all.values, piece.parts.as_ptr() as _, all.values.dtype())])
+        {
+            let target = Block::dense(target.address() as _, target.dtype(), 0).offset(first as isize);
+            // SAFETY: the piece has this many of each, and only this task has these entries.
+            unsafe { target.assign(Block::dense(source, dtype, 0), [1, piece.len]) };
+        }
+        Ok(())
+    })?;
     Ok(all)
+}
+
+/// The rows and the columns of some of a dense file's entries.
+fn implied_places(header: &Header, first: usize, len: usize) -> (Vec<i64>, Vec<i64>) {
+    let ([height, width], mut skipped) = (header.shape, first);
+    let column = |column: usize| {
+        let top = match header.symmetry {
+            Symmetry::General => 0,
+            Symmetry::Skew => column + 1,
+            _ => column,
+        };
+        let start = height.min(top + skipped);
+        skipped -= start - top;
+        (start..height).map(move |row| (row as i64, column as i64))
+    };
+    (0..width).flat_map(column).take(len).unzip()
 }
 
 /// An entry may be in either triangle. One that is in both would be doubled, so that is refused.

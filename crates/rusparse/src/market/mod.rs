@@ -5,12 +5,19 @@ mod header;
 mod text;
 mod write;
 
-use std::{borrow::Cow, fmt, fs, io, io::Read, path::Path};
+use std::{borrow::Cow, fmt, fs::File, io, io::Read, os::unix::fs::FileExt, path::Path};
 
-use ruda_core::{Error, Named, Result, error};
+use ruda_core::{DType, Device, Error, Named, Result, error};
+use ruda_cpu::try_parallel_for;
+use ruda_tensor::Tensor;
 pub use write::write_mtx;
 
-use crate::{Format, Matrix};
+use crate::{
+    Format, Matrix,
+    cpu::{elements, own},
+};
+
+const READ_BYTES: usize = 2 << 20;
 
 /// Why a file could not be read or written.
 #[derive(Debug)]
@@ -35,7 +42,22 @@ impl std::error::Error for FileError {}
 
 /// Reads a file with [`parse_mtx`].
 pub fn read_mtx(path: impl AsRef<Path>, format: Format) -> Result<Matrix, FileError> {
-    parse_mtx(&fs::read(path).map_err(FileError::Io)?, format).map_err(FileError::Matrix)
+    let mut file = File::open(path).map_err(FileError::Io)?;
+    let len = file.metadata().map_err(FileError::Io)?.len() as usize;
+    // Our own memory has huge pages. Faulting small ones in takes as long as parsing does.
+    let (known, mut rest) = (Tensor::empty(&[len], DType::U8, Device::Cpu).map_err(FileError::Matrix)?, Vec::new());
+    let is_whole = try_parallel_for(len.div_ceil(READ_BYTES), |task| {
+        let first = task * READ_BYTES;
+        // SAFETY: only this task has these bytes.
+        let bytes = unsafe { own(&known, first..len.min(first + READ_BYTES)) };
+        file.read_exact_at(bytes, first as u64).map_err(|fault| error!(Value, "{fault}"))
+    });
+    if len > 0 && is_whole.is_ok() {
+        return parse_mtx(elements(&known), format).map_err(FileError::Matrix);
+    }
+    // It may be a pipe. If it is not, this fails as the threads did.
+    file.read_to_end(&mut rest).map_err(FileError::Io)?;
+    parse_mtx(&rest, format).map_err(FileError::Matrix)
 }
 
 /// The matrix in a file's bytes, which may be gzipped. It is float64 or complex128, on the CPU.

@@ -51,6 +51,7 @@ pub(super) enum Addressing<'a> {
     Strided,
     Grouped(Offsets),
     Windowed(&'a Windows),
+    Gathered(&'a WindowArguments),
 }
 
 /// The rows at which the groups of a grouped product start.
@@ -97,6 +98,7 @@ impl Arguments {
             factor_is_one: factors.map(|factor: Scalar| factor.equals(1.0)),
             windows: match addressing {
                 Addressing::Windowed(windows) => MaybeUninit::new(windows.arguments()),
+                Addressing::Gathered(modes) => MaybeUninit::new(*modes),
                 _ => MaybeUninit::zeroed(),
             },
         }

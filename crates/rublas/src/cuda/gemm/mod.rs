@@ -3,6 +3,7 @@
 mod arguments;
 mod catalogue;
 mod config;
+pub(crate) mod gathered;
 pub(crate) mod grouped;
 mod instance;
 mod kernels;
@@ -133,6 +134,7 @@ unsafe fn launch_kernel(
             (instance.offsets, tiles) = (Some(dtype), grouped::most_tiles(problem, kernel))
         }
         Addressing::Windowed(windows) => instance.window_rank = Some(windows.rank()),
+        Addressing::Gathered(_) => instance.window_rank = Some(3),
     }
     let blocks = match kernel {
         Kernel::Wgmma { .. } => tiles.min(limits.multiprocessors - limits.multiprocessors % kernel.cluster()),

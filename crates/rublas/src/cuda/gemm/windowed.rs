@@ -41,17 +41,38 @@ pub(super) struct Windows {
 }
 
 /// `Windows` in `windows.cuh`.
+#[derive(Clone, Copy)]
 #[repr(C)]
 pub(super) struct WindowArguments {
     outputs: [Divisor; 3],
     taps: [Divisor; 3],
     padded_channels: Divisor,
     steps: [isize; 4],
+    tap_steps: [isize; 3],
     lens: [i32; 3],
     strides: [i32; 3],
     dilations: [i32; 3],
     before: [i32; 3],
     channels: i32,
+}
+
+impl WindowArguments {
+    /// For a matrix with up to four axes of rows and of columns, by length and stride. The last column's is dense.
+    pub(super) fn of_modes(rows: &[(usize, isize)], columns: &[(usize, isize)]) -> Self {
+        let [rows, columns] = [rows, columns].map(|axes| [&[(1, 0); 4][axes.len()..], axes].concat());
+        Self {
+            outputs: [1, 2, 3].map(|axis| Divisor::new(rows[axis].0)),
+            taps: [0, 1, 2].map(|axis| Divisor::new(columns[axis].0)),
+            padded_channels: Divisor::new(columns[3].0),
+            steps: [0, 1, 2, 3].map(|axis| rows[axis].1),
+            tap_steps: [0, 1, 2].map(|axis| columns[axis].1),
+            lens: [i32::MAX; 3],
+            strides: [1; 3],
+            dilations: [1; 3],
+            before: [0; 3],
+            channels: columns[3].0 as i32,
+        }
+    }
 }
 
 impl Windows {
@@ -66,6 +87,7 @@ impl Windows {
             taps: axes.map(|axis| Divisor::new(axis.taps)),
             padded_channels: Divisor::new(self.padded_channels),
             steps: [1, 2, 3, 4].map(|inner| shape[inner..].iter().product::<usize>() as isize),
+            tap_steps: [2, 3, 4].map(|inner| shape[inner..].iter().product::<usize>() as isize),
             lens: [1, 2, 3].map(|axis| shape[axis] as i32),
             strides: axes.map(|axis| axis.stride as i32),
             dilations: axes.map(|axis| axis.dilation as i32),
