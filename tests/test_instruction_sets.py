@@ -11,7 +11,12 @@ HERE = Path(__file__).parent
 PRODUCTS = ["rublas/test_matmul.py", "rublas/test_kernel_layer.py", "runtime/test_casts.py"]
 PRIMITIVES = [f"ruprim/test_{name}.py" for name in ("elementwise", "reductions", "scans", "sorting")]
 FUSED = ["rudnn/test_attention.py::test_lengths_and_head_sizes", "rudnn/test_convolution.py::test_convolutions"]
-OTHERS = ["rudnn/test_layers.py", "rusparse/test_products.py"]
+OTHERS = [
+    "rudnn/test_layers.py",
+    "rufft/test_transforms.py::test_lengths",
+    "rurand/test_stream.py",
+    "rusparse/test_products.py",
+]
 
 
 def rerun(files, **environment):

@@ -18,6 +18,8 @@ INT4_FORMAT = 1
 # A sparse matrix, format 1: the shape, its format's name, BSR's block size, HYB's width, the indices' dtype, the
 # device's name, and tensors of its entries' values, rows and columns.
 SPARSE_FORMAT = 1
+# A generator, and its `state`, format 1: the key and the counter. A pickle has the device's name too.
+GENERATOR_FORMAT = 1
 
 
 def reduce_tensor(tensor: _native.Tensor, data: bytes) -> tuple[Callable[..., _native.Tensor], tuple[object, ...]]:
@@ -68,13 +70,27 @@ def restore_sparse(version: int, *fields: Any) -> Any:
     return wrap(_placed("matrix", a, device))
 
 
+def restore_generator(version: int, *fields: Any) -> Any:
+    from rurand import Generator
+
+    _check_format("generator", version, GENERATOR_FORMAT)
+    key, counter, device = fields
+    generator = Generator(0, _present("generator", device))
+    generator.state = {"format": version, "key": key, "counter": counter}
+    return generator
+
+
 def _check_format(kind: str, version: int, latest: int) -> None:
     if version != latest:
         raise pickle.UnpicklingError(f"this {kind} is stored in format {version}, which needs a later Ruda")
 
 
 def _placed(kind: str, value: Stored, device: str) -> Stored:
+    return value.to(_present(kind, device))
+
+
+def _present(kind: str, device: str) -> str:
     if device == "cpu" or device in _native.devices():
-        return value.to(device)
-    warnings.warn(f"this {kind} was stored from {device}, which is not present; it is on cpu now", stacklevel=3)
-    return value
+        return device
+    warnings.warn(f"this {kind} was stored from {device}, which is not present; it is on cpu now", stacklevel=4)
+    return "cpu"

@@ -12,7 +12,9 @@ import numpy as np
 
 import rublas
 import ruda
+import rufft
 import ruprim
+import rurand
 import rutensor
 from ruda import _layer_samples, _sparse_samples
 
@@ -146,8 +148,20 @@ class Sample:
         return list(result) if isinstance(result, tuple) else [result]
 
 
+def _draw(name: str, x: ruda.Tensor) -> Any:
+    draw = getattr(rurand.Generator(0, x.device), name)
+    if name == "permutation":
+        return draw(2, out=x[0, :2] if x.ndim > 1 else x[:2])
+    arguments: dict[str, list[Any]] = {"bernoulli": [0.5], "integers": [2], "categorical": [[1, 2]]}
+    return draw(*arguments.get(name, []), out=x)
+
+
 def of_operation(name: str, dtype: str) -> Sample:
     library, _, function = name.partition(".")
+    if library == "rufft":
+        return Sample(name, dtype, lambda x: getattr(rufft, function)(x, norm="ortho"))
+    if library == "rurand":
+        return Sample(name, dtype, partial(_draw, function))
     if samples := {"rudnn": _layer_samples, "rusparse": _sparse_samples}.get(library):
         return Sample(name, dtype, samples.call_of(function))
     return Sample(name, dtype, CALLS.get(name) or getattr(importlib.import_module(library), function))
@@ -162,5 +176,5 @@ def native_samples(backend: str, dtypes: Sequence[str], rank: int) -> Iterator[S
             samples += [Sample(name, dtype, call) for name, call in VARIANTS.items()]
         if dtype == "float16":
             samples += [Sample(name, dtype, call) for name, call in HALF_VARIANTS.items()]
-        is_product = ("rublas", "rudnn", "rutensor", "matmul", "linear")
+        is_product = ("rublas", "rudnn", "rufft", "rutensor", "matmul", "linear")
         yield from (sample for sample in samples if rank == 2 or not sample.name.startswith(is_product))

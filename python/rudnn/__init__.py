@@ -34,6 +34,7 @@ from rudnn._convolution import (
     conv_transpose3d,
     conv_transpose3d_backward,
 )
+from rudnn._dropout import dropout, dropout_backward
 from rudnn._experts import moe, moe_backward, moe_route, moe_route_backward
 from rudnn._norms import (
     batch_norm,
@@ -112,6 +113,8 @@ __all__ = [
     "conv_transpose3d_backward",
     "cross_entropy",
     "cross_entropy_backward",
+    "dropout",
+    "dropout_backward",
     "embedding",
     "embedding_backward",
     "gelu",

@@ -91,7 +91,9 @@ class Factors(Operator):
         """Solves `op(L @ U) @ x = b`, for a vector or a matrix."""
         return self._handle.solve(b, trans, out)
 
-    _apply = solve
+    def _apply(self, x: ruda.Tensor, trans: Transpose) -> ruda.Tensor:
+        solution: ruda.Tensor = self.solve(x, trans)
+        return solution
 
     def __repr__(self) -> str:
         return f"Factors(shape={self.shape}, dtype={self.dtype}, device='{self.device}')"

@@ -12,7 +12,9 @@ mod operators;
 mod plans;
 mod rublas;
 mod rudnn;
+mod rufft;
 mod ruprim;
+mod rurand;
 mod rusparse;
 mod rutensor;
 mod scalar;
@@ -51,11 +53,13 @@ mod _native {
             symm, triangular_call, vdot,
         },
         rudnn::module,
+        rufft::fourier,
         ruprim::{
             PyPlan, add_elementwise, bincount, compress, concatenate, flip, histogram, nonzero, pad, put_along_axis,
             reduce, repeat, roll, scan, scatter_add, searchsorted, segment_reduce, sort, stack, take, take_along_axis,
             tile, topk, triangle, unique,
         },
+        rurand::random,
         rusparse::sparse,
         rutensor::by_labels,
         stream::{PyEvent, PyStream, current_stream},
@@ -73,7 +77,7 @@ mod _native {
         {
             ruda::ascend::set_default_interpreter(python);
         }
-        for library in ["rudnn", "rusparse", "rutensor"] {
+        for library in ["rudnn", "rufft", "rurand", "rusparse", "rutensor"] {
             sys.getattr("modules")?.set_item(format!("ruda._native.{library}"), module.getattr(library)?)?;
         }
         ruda::set_fallback_handler(fallback::warn);

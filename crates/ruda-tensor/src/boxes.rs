@@ -51,7 +51,7 @@ impl Boxes {
         order
     }
 
-    /// A box's loops in the order of one side. Their strides are that side's, and those of a dense copy of the source's.
+    /// A box's loops in the order of one side, with that side's strides and those of the staged copy.
     pub(crate) fn loops(&self, operand: usize) -> Axes<2> {
         let (mut staged, mut next, mut loops) = (vec![0; self.axes.len()], 1, Axes::new());
         for axis in self.order(1) {

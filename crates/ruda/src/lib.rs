@@ -30,8 +30,12 @@ pub use ruda_tensor::{
 };
 #[cfg(feature = "dnn")]
 pub use rudnn;
+#[cfg(feature = "fft")]
+pub use rufft;
 #[cfg(feature = "prim")]
 pub use ruprim;
+#[cfg(feature = "rand")]
+pub use rurand;
 #[cfg(feature = "sparse")]
 pub use rusparse;
 #[cfg(feature = "tensor")]

@@ -25,8 +25,12 @@ const LIBRARIES: &[Library] = &[
     ("rublas", rublas::operations, rublas::support),
     #[cfg(feature = "dnn")]
     ("rudnn", rudnn::operations, rudnn::support),
+    #[cfg(feature = "fft")]
+    ("rufft", rufft::operations, rufft::support),
     #[cfg(feature = "prim")]
     ("ruprim", ruprim::operations, ruprim::support),
+    #[cfg(feature = "rand")]
+    ("rurand", rurand::operations, rurand::support),
     #[cfg(feature = "sparse")]
     ("rusparse", rusparse::operations, rusparse::support),
     #[cfg(feature = "tensor")]

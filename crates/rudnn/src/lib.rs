@@ -48,6 +48,7 @@ mod conv;
 mod cpu;
 #[cfg(feature = "cuda")]
 mod cuda;
+mod dropout;
 mod embedding;
 mod experts;
 mod images;
@@ -67,6 +68,7 @@ pub use attention::{Alignment, Attention, AttentionGradients, PagedCache};
 pub use call::Gradients;
 pub use channel_norm::{BatchNorm, GroupNorm};
 pub use conv::Convolution;
+pub use dropout::Dropout;
 pub use embedding::Embedding;
 pub use experts::{ExpertGradients, Experts};
 pub use loss::{CrossEntropy, LossReduction};

@@ -17,11 +17,12 @@ const LAYERS: &[[&str; 2]] = &[
     ["rope", "rope_backward"],
     ["moe", "moe_backward"],
 ];
-const INDEXING: &[[&str; 2]] = &[
+const HOSTED_ON_ASCEND: &[[&str; 2]] = &[
     ["interpolate", "interpolate_backward"],
     ["embedding", "embedding_backward"],
     ["cross_entropy", "cross_entropy_backward"],
     ["moe_route", "moe_route_backward"],
+    ["dropout", "dropout_backward"],
 ];
 const SPATIAL: [[[&str; 2]; 3]; 6] = [
     by_rank!("conv"),
@@ -34,7 +35,7 @@ const SPATIAL: [[[&str; 2]; 3]; 6] = [
 
 /// The operations that [`support`] knows.
 pub fn operations() -> Vec<&'static str> {
-    let pairs = || LAYERS.iter().chain(INDEXING).chain(SPATIAL.as_flattened());
+    let pairs = || LAYERS.iter().chain(HOSTED_ON_ASCEND).chain(SPATIAL.as_flattened());
     let forward = pairs().map(|pair| pair[0]).chain(["paged_attention", "paged_append"]);
     forward.chain(pairs().map(|pair| pair[1])).collect()
 }

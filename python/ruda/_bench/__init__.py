@@ -27,7 +27,7 @@ __all__ = [
     "workloads",
 ]
 
-LIBRARIES = ["rublas", "rudnn", "ruprim", "rusparse", "rutensor"]
+LIBRARIES = ["rublas", "rudnn", "rufft", "ruprim", "rurand", "rusparse", "rutensor"]
 
 
 def timed_devices() -> list[ruda.Device]:

@@ -8,6 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ruda._native import rudnn as rudnn
+from ruda._native import rufft as rufft
+from ruda._native import rurand as rurand
 from ruda._native import rusparse as rusparse
 from ruda._native import rutensor as rutensor
 from ruda._types import Array, Axes, DeviceLike, DTypeLike, Precision, StreamLike

@@ -17,7 +17,14 @@ from ruda._selftest.check import Check, expect_close, expect_equal
 DTYPES = ["float16", "float32", "int8", "bool", "complex64"]
 SHAPE = (37, 70)
 # These depend on the dtype's own precision, so float64 cannot judge them.
-NARROW = ("ruprim.nextafter", "ruprim.histogram", "a cast to float16", "rublas.quantize_int4", "rublas.int4_matmul")
+NARROW = (
+    "ruprim.nextafter",
+    "ruprim.histogram",
+    "a cast to float16",
+    "rublas.quantize_int4",
+    "rublas.int4_matmul",
+    "rurand",
+)
 # Operations that round what one stage hands the next to their dtype.
 STAGED = ("attention", "moe", "softmax_backward")
 
@@ -80,7 +87,7 @@ def _two_streams(device: ruda.Device) -> None:
 def _against_the_cpu(sample: _samples.Sample, device: ruda.Device) -> None:
     operands = sample.operands(SHAPE)
     wide = {"float16": "float64", "float32": "float64", "complex64": "complex128"}.get(sample.dtype)
-    exact = [x.astype(wide) for x in operands] if wide and sample.name not in NARROW else operands
+    exact = [x.astype(wide) for x in operands] if wide and not sample.name.startswith(NARROW) else operands
     before = ruda.host_fallbacks()
     results = sample.run(operands, device)
     if ruda.host_fallbacks() != before:

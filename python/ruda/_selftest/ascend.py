@@ -20,7 +20,6 @@ UNUSED = [
     "kernels of dynamic shape can be launched",
     "aclrtBinaryLoad takes TE's binaries",
     "a hand-written tvm.compute is scheduled",
-    "conv and pooling2d use NC1HWC0",
 ]
 
 Trial = Callable[[ruda.Device], object]

@@ -1,14 +1,15 @@
-//! Attention, plain and paged.
+//! Attention, plain and paged, and dropout.
 
 use pyo3::prelude::*;
-use ruda::rudnn::{Attention, PagedCache};
+use ruda::rudnn::{Attention, Dropout, PagedCache};
 use ruda_core::{ensure, error};
 
-use super::{Optional, Owned, each, real, unless_none};
+use super::{Optional, Owned, called, each, real, unless_none};
 use crate::{
     Array, Object,
     failure::{Outcome, named},
     interop::{Call, choice},
+    rurand::PyGenerator,
     scalar,
 };
 
@@ -40,16 +41,46 @@ pub(super) fn parse([is_causal, scale, enable_gqa, alignment, window]: &Options)
         .window(window))
 }
 
+/// The probability, and a generator unless that is zero.
+type Dropping<'py> = (Owned<'py>, Option<PyRef<'py, PyGenerator>>);
+
+fn dropping((p, generator): &Dropping) -> Outcome<Option<Dropout>> {
+    generator
+        .as_ref()
+        .map(|generator| Ok(Dropout::new(real("the probability of dropout", p)?, &generator.0)?))
+        .transpose()
+}
+
+#[pyfunction]
+pub(super) fn dropout<'py>(
+    name: &str,
+    x: Object<'_, 'py>,
+    p: Object,
+    generator: &PyGenerator,
+    out: Optional<'_, 'py>,
+) -> Array<'py> {
+    called(name, || {
+        let layer = Dropout::new(real("p", p)?, &generator.0)?;
+        Call::operation(
+            [x],
+            [],
+            out,
+            |[x], [], out| if name == "dropout" { layer.run(x, out) } else { layer.backward(x) },
+        )
+    })
+}
+
 #[pyfunction]
 pub(super) fn attention<'py>(
     qkv: [Owned<'py>; 3],
     mask: Optional<'_, 'py>,
     options: Options,
+    dropped: Dropping,
     return_lse: Object,
     out: Optional<'_, 'py>,
 ) -> Array<'py> {
     named("attention", || {
-        let call = parse(&options)?;
+        let call = parse(&options)?.dropout(dropping(&dropped)?);
         match scalar::flag("return_lse", return_lse)? {
             false => Call::arrangement(qkv.each_ref(), [mask], out, |qkv, [mask], out| call.run(qkv, mask, out)),
             true => Call::results(qkv.each_ref(), [mask], out, |qkv, [mask], out| {
@@ -64,11 +95,12 @@ pub(super) fn attention_backward<'py>(
     required: [Owned<'py>; 4],
     optional: [Option<Owned<'py>>; 3],
     options: Options,
+    dropped: Dropping,
     mask_grad: Object,
 ) -> Array<'py> {
     named("attention_backward", || {
         let wants_mask = scalar::flag("mask_grad", mask_grad)?;
-        let call = parse(&options)?.mask_gradient(wants_mask);
+        let call = parse(&options)?.mask_gradient(wants_mask).dropout(dropping(&dropped)?);
         Call::results(
             required.each_ref(),
             optional.each_ref().map(Option::as_ref),

@@ -22,7 +22,7 @@ use crate::{
 pub(crate) mod module {
     #[pymodule_export]
     use super::{
-        attention::{attention, attention_backward, paged_append, paged_attention},
+        attention::{attention, attention_backward, dropout, paged_append, paged_attention},
         images::{convolution, interpolate, pool},
         layers::{
             activation, batch_norm, cross_entropy, embedding, group_norm, moe, moe_route, rope, row_norm, softmax,

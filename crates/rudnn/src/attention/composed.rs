@@ -92,6 +92,28 @@ impl Chunk<'_> {
         Rows { extra: statistics, ..Rows::new(RowFunction::SoftmaxOrZeros, &scores, &weights) }.run().map(|()| weights)
     }
 
+    /// Zeroes what dropout drops in each of these, which are by key head. Returns the factor of the rest.
+    fn drop_in(&self, scores: &[&Tensor]) -> Result<f64> {
+        let Some(dropout) = self.problem.dropout else { return Ok(1.0) };
+        let Sizes { heads, group, queries, keys, .. } = self.problem.sizes();
+        let whole = self.by_head(scores[0])?;
+        // The mask is drawn a run at a time: all of the chunk if it has whole heads, and else each head's rows.
+        let run = if self.queries.len() == queries { [whole.shape()[0], whole.shape()[1]] } else { [1, 1] };
+        for batch in (0..whole.shape()[0]).step_by(run[0]) {
+            for head in (0..whole.shape()[1]).step_by(run[1]) {
+                let first_head = (self.batches.start + batch) * heads + self.key_heads.start * group + head;
+                let (first, shape) =
+                    ((first_head * queries + self.queries.start) * keys, [run[0], run[1], self.queries.len(), keys]);
+                let mask = dropout.mask(first, &shape, whole.device())?.narrow(3, self.keys.clone());
+                for x in scores {
+                    let x = self.by_head(x)?.narrow(0, batch..batch + run[0]).narrow(1, head..head + run[1]);
+                    apply(Function::Multiply, &[(&x).into(), (&mask).into()], Some(&x))?;
+                }
+            }
+        }
+        Ok(dropout.gain())
+    }
+
     /// The columns that some query does not see, and which of those each sees.
     fn band_mask(&self) -> Result<Option<(Range<usize>, Tensor)>> {
         let (band, device, [rows, columns]) =
@@ -147,7 +169,8 @@ pub(super) fn forward(problem: &Problem, out: &Tensor, lse: Option<&Tensor>) -> 
             .map(|lse| Tensor::empty(&[&[2], lse.shape()].concat(), lse.dtype(), lse.device()))
             .transpose()?;
         let weights = chunk.weights(out.dtype(), statistics.as_ref())?;
-        out.assign(&chunk.by_head(&rublas::matmul(&weights, &chunk.of_keys(&problem.v))?)?)?;
+        let gain = chunk.drop_in(&[&weights])?;
+        out.assign(&chunk.by_head(&Gemm::new(&weights, &chunk.of_keys(&problem.v)).alpha(gain).run()?)?)?;
         let Some((lse, statistics)) = lse.zip(statistics) else { return Ok(()) };
         let [shift, logarithm] = [0, 1].map(|which| statistics.index(&[ruda_core::Index::At(which)]));
         apply(Function::Add, &[(&shift?).into(), (&logarithm?).into()], Some(&lse)).map(drop)
@@ -166,7 +189,10 @@ pub(super) fn backward(
     let of_mask = of_mask.map(|[heads, rows, columns]| zeros(&[q.shape()[0], heads, rows, columns])).transpose()?;
     for_each_chunk(problem, |chunk| {
         let (weights, gradient) = (chunk.weights(wide, None)?, chunk.by_key_head(&chunk.of_queries(gradient))?);
-        let of_weights = Gemm::new(&gradient, &swapped(&chunk.of_keys(v))).out_dtype(wide).run()?;
+        let gain = problem.dropout.map_or(1.0, |dropout| dropout.gain());
+        let of_weights = Gemm::new(&gradient, &swapped(&chunk.of_keys(v))).alpha(gain).out_dtype(wide).run()?;
+        let kept = if problem.dropout.is_some() && dtype == wide { weights.copy() } else { weights.astype(dtype) }?;
+        chunk.drop_in(&[&of_weights, &kept])?;
         let of_scores = Tensor::empty(weights.shape(), wide, q.device())?;
         Rows { gradient: Some(&of_weights), ..Rows::new(RowFunction::SoftmaxGradient, &weights, &of_scores) }.run()?;
         if let Some(sums) = of_mask.as_ref().map(|sums| chunk.of_queries(sums)) {
@@ -177,14 +203,14 @@ pub(super) fn backward(
                 Some(&sums),
             )?;
         }
-        let (weights, of_scores) = (weights.astype(dtype)?, of_scores.astype(dtype)?);
+        let of_scores = of_scores.astype(dtype)?;
         let own = Gemm::new(&of_scores, &chunk.of_keys(k)).alpha(*scale).out_dtype(wide).run()?;
         chunk.of_queries(&of_q).assign(&chunk.by_head(&own)?)?;
         let add = |sums: Tensor, left, right: &Tensor, factor: f64| {
             Gemm::new(&swapped(left), right).alpha(factor).addend(&sums).out(&sums).run().map(drop)
         };
         add(chunk.of_keys(&of_k), &of_scores, &chunk.by_key_head(&chunk.of_queries(q))?, *scale)?;
-        add(chunk.of_keys(&of_v), &weights, &gradient, 1.0)
+        add(chunk.of_keys(&of_v), &kept, &gradient, gain)
     })?;
     Ok(([of_q, of_k, of_v], of_mask))
 }

@@ -14,7 +14,10 @@ use rublas::arrays::{shaped, widened};
 use ruda_core::{DType, Device, Dims, Error, Kind, Result, broadcast_shapes, ensure, error};
 use ruda_tensor::{Results, Tensor};
 
-use crate::call::{call, check_shape, delivered, float_dtype, summed_like, target};
+use crate::{
+    Dropout,
+    call::{call, check_shape, delivered, float_dtype, summed_like, target},
+};
 
 /// Which key is at a query's own place, where there are not as many of each.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -52,6 +55,7 @@ pub struct Attention {
     causal_alignment: Alignment,
     window: [Option<usize>; 2],
     mask_gradient: bool,
+    dropout: Option<Dropout>,
 }
 
 /// The gradients of [`Attention`]'s operands.
@@ -100,6 +104,8 @@ impl Attention {
         window(window: [Option<usize>; 2]);
         /// Makes [`Attention::backward`] find an added mask's gradient too, by a slower way.
         mask_gradient(mask_gradient: bool);
+        /// Applied to the weights, `[..., heads, L, S]`. The backward pass needs the same one.
+        dropout(dropout: Option<Dropout>);
     }
 
     /// The result, `[..., heads, L, E]`.
@@ -226,7 +232,15 @@ impl Attention {
         };
         let (mask, scale, band) = (mask.transpose()?, scale_for(self.scale, q[2])?, self.band(q[1], k[1]));
         Ok((
-            Problem { q: operand(0, heads)?, k: operand(1, key_heads)?, v: operand(2, key_heads)?, mask, scale, band },
+            Problem {
+                q: operand(0, heads)?,
+                k: operand(1, key_heads)?,
+                v: operand(2, key_heads)?,
+                mask,
+                scale,
+                band,
+                dropout: self.dropout.filter(Dropout::drops),
+            },
             whole(v[2]),
         ))
     }

@@ -193,8 +193,15 @@ impl<'a> PagedCache<'a> {
             "there are {tokens} tokens for {sequences} sequences; query_offsets must say whose they are"
         );
         let (k, v, scale) = (k_cache.moved(2, 1), v_cache.moved(2, 1), scale_for(scale, q.shape()[2])?);
-        let problem =
-            Problem { q: by_head(&q.astype(dtype)?)?, k, v, mask: None, scale, band: Band { low: 0, high: 0 } };
+        let problem = Problem {
+            q: by_head(&q.astype(dtype)?)?,
+            k,
+            v,
+            mask: None,
+            scale,
+            band: Band { low: 0, high: 0 },
+            dropout: None,
+        };
         Ok((problem, Tables { pages: page_table, lengths, offsets: query_offsets }))
     }
 }

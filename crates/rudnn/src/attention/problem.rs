@@ -7,7 +7,7 @@ use ruda_core::{Device, Result};
 use ruda_tensor::Tensor;
 
 use super::composed;
-use crate::cpu;
+use crate::{Dropout, cpu};
 
 /// A query sees the keys from `low` to `high` places after it.
 #[derive(Clone, Copy, Debug)]
@@ -71,6 +71,8 @@ pub(crate) struct Problem {
     pub(crate) mask: Option<Tensor>,
     pub(crate) scale: f64,
     pub(crate) band: Band,
+    /// Only the composed route has it.
+    pub(crate) dropout: Option<Dropout>,
 }
 
 /// A problem's lengths.
@@ -105,7 +107,7 @@ impl Problem {
     /// The best first.
     pub(crate) fn configs(&self) -> Result<Vec<Config>> {
         let mut configs = match self.q.device() {
-            _ if self.has_empty_axis() => Vec::new(),
+            _ if self.has_empty_axis() || self.dropout.is_some() => Vec::new(),
             Device::Cpu => vec![Config::Cpu(cpu::attention::parts(self, &self.sequences())), Config::Cpu(1)],
             #[cfg(feature = "cuda")]
             Device::Cuda(_) => crate::cuda::attention::configs(self)?.into_iter().map(Config::Cuda).collect(),
@@ -144,7 +146,7 @@ impl Problem {
             self.run(None, &saved[0], Some(&saved[1])).map(|()| saved)
         };
         let gradients = match device {
-            _ if of_mask.is_some() || self.has_empty_axis() => None,
+            _ if of_mask.is_some() || self.has_empty_axis() || self.dropout.is_some() => None,
             Device::Cpu => Some(cpu::attention::backward(self, gradient, &saved.map_or_else(again, Ok)?)?),
             #[cfg(feature = "cuda")]
             Device::Cuda(_) if crate::cuda::attention::has_backward(self)? => {
