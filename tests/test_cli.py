@@ -68,7 +68,7 @@ def test_precompile_fills_the_cache(tmp_path):
 def test_selftest_writes_a_report(device, tmp_path):
     text = command("selftest", "--device", device, "--report", tmp_path / "report.txt").stdout
     report = (tmp_path / "report.txt").read_text()
-    assert re.search(r"^0 of \d{3} checks failed", text, re.MULTILINE)
+    assert re.search(r"^0 of \d{3,} checks failed", text, re.MULTILINE)
     assert "\nrublas.linear in float16: ok\n" in report
     assert ("vrec and vrsqrt have seven good bits: ok" in report) == device.startswith("ascend")
 

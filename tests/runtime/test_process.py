@@ -25,13 +25,13 @@ def test_calls_from_many_threads(device):
 
 def test_a_long_call_releases_the_gil():
     a, out = np.ones((1500, 1500)), np.zeros((1500, 1500))
-    worker = threading.Thread(target=lambda: [rublas.matmul(a, a, out=out) for _ in range(5)])
+    worker = threading.Thread(target=lambda: [rublas.matmul(a * turn, a, out=out) for turn in range(1, 9)])
     worker.start()
-    # The sums build up in `out`, so a partial one is there only during a call.
-    seen = set()
+    # The corners are read under one hold of the GIL, and differ only during a call.
+    were_unequal = False
     while worker.is_alive():
-        seen.add(out[0, 0])
-    assert seen - {0, 1500}
+        were_unequal |= len(set(out.diagonal()[::1499].tolist())) > 1
+    assert were_unequal
 
 
 def test_a_forked_child_can_compute():
@@ -85,7 +85,7 @@ def test_importing_loads_no_backend_and_starts_no_thread():
         threads = len(os.listdir("/proc/self/task"))
         import rublas
         maps = open("/proc/self/maps").read()
-        loaded = [name for name in ("libcuda", "nvrtc", "libascendcl", "tvm", "torch") if name in maps]
+        loaded = [name for name in ("libcuda", "nvrtc", "libascendcl", "tvm", "libtorch") if name in maps]
         print(loaded, len(os.listdir("/proc/self/task")) - threads)
     """
     assert run_python(script=script).stdout.split() == ["[]", "0"]

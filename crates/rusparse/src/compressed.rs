@@ -73,6 +73,7 @@ impl Compressed {
         Ok(Entries { rows: expanded(&self.offsets, self.len())?, columns, values })
     }
 
+    #[cfg(feature = "cuda")]
     pub(crate) fn transposed(&self, columns: usize) -> Result<Self> {
         Self::of(self.entries()?.transposed([self.rows(), columns])?, columns)
     }
