@@ -13,7 +13,7 @@ demo: install
 	@if command -v nvidia-smi >/dev/null; then $(BIN)/pip install --quiet "$$(echo target/wheel/*.whl)[cuda]"; fi
 	$(BIN)/ruda bench rublas --quick
 
-test: lint install $(ACL_HEADERS)
+test: lint install $(ACL_HEADERS) target/openmpi
 	CUDA_HOME=$(NVRTC_HOME) cargo test --locked --profile quick --workspace -- --include-ignored
 	$(BIN)/pytest -p no:benchmark --numprocesses 2 --dist worksteal $(PYTEST_FLAGS)
 
@@ -23,8 +23,8 @@ test-full: test
 lint: .venv/dev.stamp
 	cargo fmt --check
 	cargo clippy --locked --workspace --all-targets -- --deny warnings
-	cargo clippy --locked --package ruda --no-default-features --features blas,dnn,fft,prim,rand,sparse,tensor -- --deny warnings
-	cargo clippy --locked --package ruda --no-default-features --features blas,dnn,fft,prim,rand,sparse,tensor,ascend -- --deny warnings
+	cargo clippy --locked --package ruda --no-default-features --features blas,ccl,dnn,fft,prim,rand,sparse,tensor -- --deny warnings
+	cargo clippy --locked --package ruda --no-default-features --features blas,ccl,dnn,fft,prim,rand,sparse,tensor,ascend -- --deny warnings
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy
@@ -48,6 +48,10 @@ target/acl-headers/%: | .venv/build.stamp
 	$(BIN)/python -m zipfile --extract $@.part/*.whl $@.part
 	mv $@.part/torch_npu/include $@
 	rm -rf $@.part
+
+# It cannot share an environment with MPICH.
+target/openmpi: | .venv/build.stamp
+	$(BIN)/pip install --quiet --ignore-installed --no-warn-script-location --prefix $@ openmpi
 
 .venv/build.stamp:
 	$(PYTHON) -m venv .venv

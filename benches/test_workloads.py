@@ -15,7 +15,8 @@ def test_workload(benchmark, capsys, workload):
     result = _bench.race(workload, contest)
     benchmark.group = str(workload.device)
     benchmark.extra_info.update(error=result.error, seconds=result.seconds, ratio=result.ratio)
-    benchmark(lambda: (contest.ours(), ruda.synchronize(workload.device)))
+    if isinstance(contest, _bench.Contest):
+        benchmark(lambda: (contest.ours(), ruda.synchronize(workload.device)))
     assert result.error <= contest.tolerance
     with capsys.disabled():
         print("\n" + report.row(result), end="")

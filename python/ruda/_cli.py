@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import ruda
-from ruda import _bench, _native, _precompile, _progress, _selftest
+from ruda import _bench, _launch, _native, _precompile, _progress, _selftest
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
     try:
-        return 1 if options.run(options) is False else 0
+        return options.run(options) or 0
     except KeyboardInterrupt:
         return 130
     except (ValueError, TypeError, MemoryError, OSError, ImportError, RuntimeError) as error:
@@ -37,6 +37,13 @@ def _parser() -> argparse.ArgumentParser:
     bench.add_argument("--quick", action="store_true", help="only the headline workloads")
     bench.add_argument("--match", metavar="TEXT", default="", help="only the workloads whose names contain this")
     bench.set_defaults(run=_run_bench)
+
+    launch = commands.add_parser("launch", help="start the ranks of a job on this host, for ruccl")
+    launch.add_argument("-n", metavar="N", type=int, required=True, help="the number of ranks")
+    launch.add_argument("--device", metavar="D", help="one for all, or a kind to share out; default: the best kind")
+    launch.add_argument("-m", dest="is_module", action="store_true", help="the script is a module's name")
+    launch.add_argument("script", nargs=argparse.REMAINDER, help="a Python script, and its arguments")
+    launch.set_defaults(run=lambda given: _launch.run(given.n, given.device, ["-m"] * given.is_module + given.script))
 
     precompile = commands.add_parser("precompile", help="fill the kernel cache with the commonest kernels")
     precompile.add_argument("--arch", help="such as sm_90 or Ascend310; default: that of the first accelerator")
@@ -118,6 +125,6 @@ def _run_bench(options: argparse.Namespace) -> None:
             survey(device)
 
 
-def _run_selftest(options: argparse.Namespace) -> bool:
+def _run_selftest(options: argparse.Namespace) -> int:
     device = ruda.Device(options.device) if options.device else ruda.current_stream().device
-    return _selftest.run(device, options.report)
+    return 0 if _selftest.run(device, options.report) else 1

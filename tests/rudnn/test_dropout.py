@@ -52,3 +52,13 @@ def test_attention(device, dtype, queries, keys, is_causal):
     ]
     for result, expected in zip(results, [exact, *torch.autograd.grad(exact, (q, k, v), gradient)], strict=True):
         assert_close(result, expected.detach().numpy(), 3)
+
+
+def test_a_refused_call_leaves_the_generator_where_it_was():
+    generator, x = rurand.Generator(5), np.ones((1, 2, 4, 8), "complex64")
+    before = generator.state
+    with pytest.raises(TypeError):
+        rudnn.dropout(x, 0.5, generator=generator)
+    with pytest.raises(TypeError):
+        rudnn.attention(x, x, x, dropout_p=0.5, generator=generator)
+    assert generator.state == before

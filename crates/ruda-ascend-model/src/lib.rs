@@ -6,6 +6,7 @@
 
 #![allow(non_snake_case)]
 
+mod collectives;
 mod devices;
 mod launch;
 mod memory;
@@ -14,6 +15,7 @@ mod operators;
 mod state;
 mod streams;
 
+pub use collectives::hccl;
 use ruda_ascend::acl::Api;
 pub use state::inject;
 

@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 use ruda_ascend::acl::*;
 
 use crate::{
+    collectives::Link,
     memory::Memory,
     operators::Operators,
     streams::{Event, Queue},
@@ -47,11 +48,13 @@ pub(crate) struct Settings {
     pub(crate) devices: u32,
     pub(crate) memory: usize,
     pub(crate) mode: aclrtRunMode,
+    /// The 310 has none, but its larger relatives do.
+    pub(crate) has_hccl: bool,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { devices: 1, memory: 8 << 30, mode: ACL_HOST }
+        Self { devices: 1, memory: 8 << 30, mode: ACL_HOST, has_hccl: false }
     }
 }
 
@@ -64,8 +67,10 @@ impl Settings {
                 ("devices", _, Ok(count @ 0..=64)) => settings.devices = count as u32,
                 ("memory", _, Ok(bytes @ 1..=0x100_0000_0000)) => settings.memory = bytes,
                 ("mode", "ep" | "rc", _) => settings.mode = if value == "rc" { ACL_DEVICE } else { ACL_HOST },
+                ("hccl", "on" | "off", _) => settings.has_hccl = value == "on",
                 _ => {
-                    let message = format!("RUDA_ASCEND_MODEL has {setting:?}; use devices=N, memory=BYTES or mode=rc");
+                    let message =
+                        format!("RUDA_ASCEND_MODEL has {setting:?}; use devices=N, memory=BYTES, mode=rc or hccl=on");
                     return Err((ACL_ERROR_INVALID_PARAM, message));
                 }
             }
@@ -100,6 +105,7 @@ pub(crate) struct State {
     pub(crate) events: HashMap<usize, Event>,
     pub(crate) memory: Memory,
     pub(crate) operators: Operators,
+    pub(crate) links: HashMap<usize, Link>,
     handles: usize,
 }
 

@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use ruda_ascend::acl::*;
 
 use crate::{
+    collectives::Arrival,
     launch::Launch,
     memory::{Fill, Transfer},
     state::{Outcome, State, answer, functions, require},
@@ -19,6 +20,7 @@ pub(crate) enum Task {
     Transfer(Transfer),
     Fill(Fill),
     Launch(Launch),
+    Arrival(Arrival),
     Record(usize),
     Wait(usize),
 }
@@ -48,6 +50,12 @@ impl State {
         let queue = self.queue_of(stream)?;
         self.queues.entry(queue).and_modify(|queue| queue.tasks.push_back(task));
         Ok(())
+    }
+
+    /// Runs a stream to its end.
+    pub(crate) fn drain(&mut self, stream: aclrtStream) -> Outcome {
+        self.advance(self.queue_of(stream)?, None);
+        self.fault()
     }
 
     fn queue_of(&self, stream: aclrtStream) -> Outcome<usize> {
@@ -95,6 +103,7 @@ impl State {
             _ if context.fault.is_some() => return,
             Task::Transfer(transfer) => (ACL_ERROR_RT_SYS_DMA, transfer.run(&mut self.memory)),
             Task::Fill(fill) => (ACL_ERROR_RT_SYS_DMA, fill.run(&mut self.memory)),
+            Task::Arrival(arrival) => (ACL_ERROR_RT_SYS_DMA, arrival.run(&mut self.memory)),
             Task::Launch(launch) => (ACL_ERROR_RT_AICORE_EXCEPTION, launch.run(&mut self.memory)),
         };
         context.fault = outcome.err().map(|(_, message)| (code, message));
@@ -129,8 +138,7 @@ functions! {
     }
 
     fn aclrtSynchronizeStream[state](stream: aclrtStream) {
-        state.advance(state.queue_of(stream)?, None);
-        state.fault()
+        state.drain(stream)
     }
 
     // Of the current context alone.

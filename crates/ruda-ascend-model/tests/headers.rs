@@ -2,7 +2,10 @@
 
 use std::{fmt::Write, fs, io::Write as _, path::Path, process::Command, process::Stdio};
 
-use ruda_ascend::acl::*;
+use ruda_ascend::{
+    acl::*,
+    hccl::{self, HcclComm, HcclDataType, HcclReduceOp, HcclResult, HcclRootInfo},
+};
 
 /// Spells a type in C++, from the Rust type itself.
 trait Spelled {
@@ -22,7 +25,16 @@ macro_rules! spelled {
 spelled!(() = "void", c_void = "void", c_char = "char", f32 = "float", usize = "size_t");
 spelled!(i32 = "int32_t", u32 = "uint32_t", i64 = "int64_t", aclTensorDesc, aclDataBuffer, aclopAttr, aclopKernelDesc);
 spelled!(aclrtRunMode, aclrtMemcpyKind, aclrtMemMallocPolicy, aclrtMemAttr, aclrtEventRecordedStatus);
-spelled!(aclDataType, aclFormat, aclopEngineType);
+spelled!(
+    aclDataType,
+    aclFormat,
+    aclopEngineType,
+    u64 = "uint64_t",
+    HcclDataType,
+    HcclReduceOp,
+    HcclResult,
+    HcclRootInfo
+);
 
 impl<T: Spelled> Spelled for *const T {
     fn spelling() -> String {
@@ -59,14 +71,21 @@ macro_rules! prototypes {
     };
 }
 
-fn assertions() -> String {
-    let functions =
-        [ruda_ascend::with_acl_functions!(prototypes), ruda_ascend_model::with_other_functions!(prototypes)];
-    let mut source = String::new();
+/// The older release has no HCCL.
+fn assertions(has_hccl: bool) -> String {
+    let mut functions =
+        vec![ruda_ascend::with_acl_functions!(prototypes), ruda_ascend_model::with_other_functions!(prototypes)];
+    let (mut source, mut enumerators) = (String::new(), ENUMERATORS.to_vec());
+    if has_hccl {
+        functions.push(ruda_ascend::with_hccl_functions!(prototypes));
+        enumerators.extend(hccl::ENUMERATORS);
+        source += "#include <third_party/hccl/inc/hccl/hccl.h>\n";
+        _ = writeln!(source, "static_assert(sizeof(HcclRootInfo) == {});", size_of::<HcclRootInfo>());
+    }
     for (name, prototype) in functions.concat() {
         _ = writeln!(source, "static_assert(std::is_same_v<decltype(&{name}), {prototype}>);");
     }
-    for (kind, name, value) in ENUMERATORS {
+    for (kind, name, value) in enumerators {
         _ = writeln!(
             source,
             "static_assert(std::is_same_v<decltype({name}), {kind}> && sizeof({kind}) == 4 && {name} == {value});"
@@ -100,8 +119,9 @@ fn the_declarations_are_huaweis() {
     let releases: Vec<_> = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect();
     assert_eq!(releases.len(), 2);
     for headers in releases {
-        let mut assertions = assertions();
-        if headers.ends_with("2.1.0.post8") {
+        let is_old = headers.ends_with("2.1.0.post8");
+        let mut assertions = assertions(!is_old);
+        if is_old {
             assertions = assertions.replace("static_assert(ACL_ERROR_RT_DEVICE_OOM == 207018);", "");
         }
         if let Some(complaints) = complaints(&headers, &assertions) {

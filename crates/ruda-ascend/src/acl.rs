@@ -42,6 +42,7 @@ macro_rules! enums {
         pub const ENUMERATORS: &[(&str, &str, c_int)] = &[$($((stringify!($type), stringify!($name), $value),)*)*];
     };
 }
+pub(crate) use enums;
 
 enums! {
     aclrtRunMode { ACL_DEVICE = 0, ACL_HOST = 1 }
@@ -184,7 +185,7 @@ macro_rules! with_acl_functions {
 
 macro_rules! table {
     ($($name:ident($($parameter:ident: $type:ty),*) -> $result:ty;)*) => {
-        /// ACL's functions: the library's, or a model's.
+        /// The functions: the library's, or a model's.
         #[derive(Clone, Copy)]
         pub struct Api {
             $(pub $name: unsafe extern "C" fn($($parameter: $type),*) -> $result,)*
@@ -192,7 +193,7 @@ macro_rules! table {
 
         impl Api {
             /// # Safety
-            /// The library is ACL, and is never unloaded.
+            /// The library is Huawei's, and is never unloaded.
             pub(crate) unsafe fn of(library: &libloading::Library) -> Result<Self, libloading::Error> {
                 // SAFETY: by the contract.
                 Ok(unsafe { Self { $($name: *library.get(stringify!($name))?,)* } })
@@ -200,5 +201,7 @@ macro_rules! table {
         }
     };
 }
+
+pub(crate) use table;
 
 with_acl_functions!(table);

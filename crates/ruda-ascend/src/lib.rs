@@ -9,6 +9,7 @@ mod buffer;
 mod cache;
 mod compiler;
 mod event;
+pub mod hccl;
 mod launch;
 mod library;
 mod memory;

@@ -1,4 +1,4 @@
-//! Finding `libascendcl.so`.
+//! Finding CANN's libraries.
 
 use std::{env, error::Error as _, mem, path::PathBuf};
 
@@ -14,13 +14,17 @@ const INSTALLATIONS: [&str; 4] = ["ascend-toolkit/latest", "nnrt/latest", "nnae/
 const FOLDERS: [&str; 3] = ["lib64", "runtime/lib64", "acllib/lib64"];
 
 /// The bare name comes first, so that a copy which pyACL has loaded is the one that is shared.
-pub(crate) fn load() -> Result<Api> {
+pub(crate) fn candidates(name: &str) -> impl Iterator<Item = PathBuf> {
     let homes = [env::home_dir().map(|home| home.join("Ascend")), Some("/usr/local/Ascend".into())];
     let installed = homes.into_iter().flatten().flat_map(|home| INSTALLATIONS.map(|name| home.join(name)));
     let roots = VARIABLES.iter().filter_map(env::var_os).filter(|root| !root.is_empty()).map(PathBuf::from);
-    let files = roots.chain(installed).flat_map(|root| FOLDERS.map(|folder| root.join(folder).join(NAME)));
+    let files = roots.chain(installed).flat_map(move |root| FOLDERS.map(|folder| root.join(folder).join(name)));
+    [name.into()].into_iter().chain(files.filter(|file| file.exists()))
+}
+
+pub(crate) fn load() -> Result<Api> {
     let mut refusal = None;
-    for path in [NAME.into()].into_iter().chain(files.filter(|file| file.exists())) {
+    for path in candidates(NAME) {
         // SAFETY: loading runs only Huawei's initialisers, and the library is kept for good.
         match unsafe { Library::new(&path).and_then(|library| Api::of(&mem::ManuallyDrop::new(library))) } {
             Ok(api) => return Ok(api),

@@ -116,6 +116,12 @@ impl Npu {
         wait
     }
 
+    /// Runs another library's calls with Ruda's context current.
+    pub fn with_context<R>(&self, body: impl FnOnce() -> Result<R>) -> Result<R> {
+        let _bound = self.bind()?;
+        body()
+    }
+
     /// Makes Ruda's context current until the guard drops.
     pub(crate) fn bind(&self) -> Result<Bound<'_>> {
         self.check_usable()?;

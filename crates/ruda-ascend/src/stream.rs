@@ -184,8 +184,8 @@ impl Stream {
         if self.0.is_borrowed { self.record().map(drop) } else { Ok(()) }
     }
 
-    /// Runs an ACL call that queues work.
-    pub(crate) fn queue(&self, call: impl FnOnce(&Api, aclrtStream) -> Result<()>) -> Result<()> {
+    /// Runs a call of ACL or HCCL that queues work.
+    pub fn queue(&self, call: impl FnOnce(&Api, aclrtStream) -> Result<()>) -> Result<()> {
         exclusively(|| {
             let _bound = self.0.npu.bind_to(self.0.context)?;
             call(&self.0.npu.api, self.0.handle as _)?;

@@ -23,6 +23,10 @@ pub enum ErrorKind {
     Device,
     /// The call makes sense, but this backend cannot do it.
     Unsupported,
+    /// The ranks of a collective disagree, or one has died or does not answer.
+    Collective,
+    /// A wait for other ranks was given up, as on Ctrl-C.
+    Interrupted,
 }
 
 /// A failure, with the name of the function that the user called.

@@ -7,6 +7,7 @@ mod isa;
 mod machine;
 pub mod math;
 pub mod memory;
+mod packages;
 mod process;
 mod scratch;
 pub mod simd;
@@ -16,6 +17,7 @@ mod uncached;
 
 pub use isa::{Isa, MultiplyAdd, streamed, vectorized, vectorized_with};
 pub use machine::{l2_cache_bytes, memory_limit, processor_name};
+pub use packages::{add_package_directories, package_directories};
 pub use process::{PerProcess, fork_generation};
 pub use scratch::{SCRATCH_BYTES, with_scratch};
 pub use threads::{free_threads, num_threads, parallel_for, set_num_threads, try_parallel_for};

@@ -32,6 +32,13 @@ pub struct Reporter {
     fault: Fault,
 }
 
+impl Reporter {
+    /// Reports the fault from the host.
+    pub fn raise(self) {
+        self.mailbox.fault.store(self.fault as *mut (), Ordering::Release);
+    }
+}
+
 impl Gpu {
     /// Lets a kernel report `fault`. The next synchronisation raises it, or the next launch once it is known.
     pub fn reporter(&self, fault: Fault) -> Result<Reporter> {
@@ -62,7 +69,7 @@ impl Gpu {
     fn take_fault(&self, mailbox: &Mailbox) -> Result<()> {
         // The kernel may still be running, and would report again.
         self.drain()?;
-        // SAFETY: a kernel writes nothing here but the `Fault` of its `Reporter`, and null is `None`.
+        // SAFETY: nothing is written here but the `Fault` of a `Reporter`, and null is `None`.
         let fault: Option<Fault> =
             unsafe { std::mem::transmute(mailbox.fault.swap(ptr::null_mut(), Ordering::Acquire)) };
         let Some(fault) = fault else { return Ok(()) };

@@ -149,6 +149,20 @@ impl Gpu {
         Device::Cuda(self.index)
     }
 
+    /// What names it in every process, as its ordinal does not.
+    pub fn uuid(&self) -> Result<[u8; 16]> {
+        let mut uuid = sys::CUuuid { bytes: [0; 16] };
+        // SAFETY: the handle came from the driver, and the pointer is valid.
+        unsafe { cu!(cuDeviceGetUuid_v2(&mut uuid, self.handle))? };
+        Ok(uuid.bytes.map(|byte| byte.to_ne_bytes()[0]))
+    }
+
+    /// Runs another library's calls with this GPU's context current.
+    pub fn with_context<R>(&self, body: impl FnOnce() -> Result<R>) -> Result<R> {
+        let _bound = self.bind()?;
+        body()
+    }
+
     /// Waits for all work on this GPU, whoever queued it.
     pub fn synchronize(&self) -> Result<()> {
         self.drain()?;

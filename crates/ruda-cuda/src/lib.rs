@@ -20,7 +20,7 @@ pub use driver::driver_version;
 pub use fault::{Fault, Reporter};
 pub use function::{Argument, Function, KernelTable, Launch, Module, Template};
 pub use gpu::{Arch, Gpu, Limits};
-pub use nvrtc::{add_search_directories, compiler_version};
+pub use nvrtc::compiler_version;
 pub use source::{Source, type_name};
 pub use stream::{Event, Stream};
 pub use tensor_map::{ImageAxis, MapElement, TensorMap};

@@ -12,20 +12,12 @@ use std::{
 };
 
 use libloading::Library;
-use parking_lot::Mutex;
 use ruda_core::{Result, ensure, error};
 
 use crate::{Arch, Binary, Source, driver_version};
 
 const MAJOR_VERSIONS: [u32; 2] = [13, 12];
 const INVALID_OPTION: c_int = 5;
-
-static PACKAGE_DIRECTORIES: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
-
-/// Adds folders that may hold NVIDIA's Python wheels, such as `site-packages`.
-pub fn add_search_directories(directories: impl IntoIterator<Item = PathBuf>) {
-    PACKAGE_DIRECTORIES.lock().extend(directories);
-}
 
 /// Loads NVRTC, and returns its version.
 pub fn compiler_version() -> Result<String> {
@@ -155,7 +147,7 @@ impl Compiler {
 /// Where one major version of NVRTC may be. The last is a bare name, for the loader to find.
 fn candidates(major: u32) -> Vec<PathBuf> {
     let in_wheel = if major >= 13 { format!("nvidia/cu{major}/lib") } else { "nvidia/cuda_nvrtc/lib".into() };
-    let mut folders: Vec<_> = PACKAGE_DIRECTORIES.lock().iter().map(|folder| folder.join(&in_wheel)).collect();
+    let mut folders: Vec<_> = ruda_cpu::package_directories().iter().map(|folder| folder.join(&in_wheel)).collect();
     let toolkits = ["CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(env::var_os).chain(["/usr/local/cuda".into()]);
     folders.extend(toolkits.flat_map(|toolkit| ["lib64", "lib"].map(|name| Path::new(&toolkit).join(name))));
     folders.push(PathBuf::new());

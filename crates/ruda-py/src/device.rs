@@ -30,10 +30,9 @@ pub(crate) fn parse_optional(object: Option<&Bound<'_, PyAny>>) -> Outcome<Optio
     object.map(parse).transpose()
 }
 
-/// With none named, the first accelerator that is hardware, or else the CPU.
+/// With none named, the default device.
 pub(crate) fn parse_or_accelerator(object: Option<&Bound<'_, PyAny>>) -> Outcome<Device> {
-    let is_hardware = |device: &Device| ruda::device_info(*device).is_ok_and(|info| !info.is_model);
-    Ok(parse_optional(object)?.or_else(|| ruda::devices().into_iter().skip(1).find(is_hardware)).unwrap_or(Device::Cpu))
+    Ok(parse_optional(object)?.map_or_else(ruda::default_device, Ok)?)
 }
 
 #[pymethods]

@@ -1,8 +1,13 @@
 //! Ruda's errors as Python exceptions.
 
+use std::cell::Cell;
+
 use pyo3::{
     create_exception,
-    exceptions::{PyIndexError, PyMemoryError, PyNotImplementedError, PyRuntimeError, PyTypeError, PyValueError},
+    exceptions::{
+        PyIndexError, PyKeyboardInterrupt, PyMemoryError, PyNotImplementedError, PyRuntimeError, PyTypeError,
+        PyValueError,
+    },
     import_exception,
     prelude::*,
 };
@@ -17,6 +22,22 @@ create_exception!(
     PyNotImplementedError,
     "The call makes sense, but this backend cannot do it."
 );
+
+create_exception!(
+    ruccl,
+    CollectiveError,
+    PyRuntimeError,
+    "The ranks disagree on a call, or one of them has died, has left or does not answer."
+);
+
+thread_local! {
+    static RAISED: Cell<Option<PyErr>> = const { Cell::new(None) };
+}
+
+/// Keeps what a warning filter or a signal handler has raised, while its error makes its way out of the library.
+pub(crate) fn keep_raised(raised: PyErr) {
+    RAISED.set(Some(raised));
+}
 
 /// Either kind of error, so that `?` works on both.
 pub(crate) enum Failure {
@@ -60,9 +81,9 @@ impl From<Failure> for PyErr {
             ErrorKind::Index => PyIndexError::new_err(message),
             ErrorKind::Axis => AxisError::new_err(message),
             ErrorKind::Memory => PyMemoryError::new_err(message),
-            ErrorKind::Unsupported => {
-                crate::fallback::take_raised().unwrap_or_else(|| UnsupportedError::new_err(message))
-            }
+            ErrorKind::Unsupported => RAISED.take().unwrap_or_else(|| UnsupportedError::new_err(message)),
+            ErrorKind::Collective => CollectiveError::new_err(message),
+            ErrorKind::Interrupted => RAISED.take().unwrap_or_else(|| PyKeyboardInterrupt::new_err(message)),
             _ => DeviceError::new_err(message),
         }
     }

@@ -1,28 +1,19 @@
 //! Python's view of the calls that go through the host.
 
-use std::{cell::Cell, collections::BTreeMap};
+use std::collections::BTreeMap;
 
 use pyo3::{create_exception, exceptions::PyUserWarning, prelude::*};
 use ruda_core::error;
 
 create_exception!(ruda, HostFallbackWarning, PyUserWarning, "A device cannot run this operation, so the host does.");
 
-thread_local! {
-    /// What a warning filter made of the warning, on its way out through the library.
-    static RAISED: Cell<Option<PyErr>> = const { Cell::new(None) };
-}
-
 pub(crate) fn warn(message: &str) -> ruda::Result<()> {
     let warned =
         Python::try_attach(|py| py.import("ruda._warning")?.call_method1("warn_of_fallback", (message,)).map(drop));
     warned.unwrap_or(Ok(())).map_err(|raised| {
-        RAISED.set(Some(raised));
+        crate::failure::keep_raised(raised);
         error!(Unsupported, "{message}")
     })
-}
-
-pub(crate) fn take_raised() -> Option<PyErr> {
-    RAISED.take()
 }
 
 /// How often each operation has gone through the host in this process, by names such as "ruprim.sort".

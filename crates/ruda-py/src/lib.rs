@@ -11,6 +11,7 @@ mod kernel;
 mod operators;
 mod plans;
 mod rublas;
+mod ruccl;
 mod rudnn;
 mod rufft;
 mod ruprim;
@@ -52,6 +53,7 @@ mod _native {
             ger, grouped_matmul, iamax, int4_matmul, linear, matmul, nrm2, quantize_int4, rank_k, rot, scal, swap,
             symm, triangular_call, vdot,
         },
+        ruccl::collectives,
         rudnn::module,
         rufft::fourier,
         ruprim::{
@@ -68,19 +70,19 @@ mod _native {
 
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
-        // NVIDIA's wheels put NVRTC beside the Python packages.
         let sys = module.py().import("sys")?;
         let folders = sys.getattr("path")?.try_iter()?;
-        ruda::cuda::add_search_directories(folders.filter_map(|folder| folder.ok()?.extract().ok()));
+        ruda::add_package_directories(folders.filter_map(|folder| folder.ok()?.extract().ok()));
         if let Ok(python) = sys.getattr("executable")?.extract::<PathBuf>()
             && python.is_file()
         {
             ruda::ascend::set_default_interpreter(python);
         }
-        for library in ["rudnn", "rufft", "rurand", "rusparse", "rutensor"] {
+        for library in ["ruccl", "rudnn", "rufft", "rurand", "rusparse", "rutensor"] {
             sys.getattr("modules")?.set_item(format!("ruda._native.{library}"), module.getattr(library)?)?;
         }
         ruda::set_fallback_handler(fallback::warn);
+        ruda::ruccl::set_interrupt_check(ruccl::is_interrupted);
         module.add("__version__", env!("CARGO_PKG_VERSION"))
     }
 }

@@ -93,6 +93,13 @@ pub(crate) fn count(name: &str, object: &Bound<'_, PyAny>) -> Outcome<usize> {
     Ok(value.try_into().map_err(|_| error!(Value, "{name} cannot be negative, and is {value}"))?)
 }
 
+/// A sequence or an array of integers that are not negative. One more than `expected` is enough to refuse it.
+pub(crate) fn counts(name: &str, object: &Bound<'_, PyAny>, expected: usize) -> Outcome<Vec<usize>> {
+    let list = object.call_method0(intern!(object.py(), "tolist")).unwrap_or_else(|_| object.clone());
+    let items = list.try_iter().map_err(|_| error!(Type, "{name} must be a sequence, not {}", type_name(object)))?;
+    items.take(list.len().unwrap_or(expected + 1)).map(|item| count(name, &item?)).collect()
+}
+
 pub(crate) fn shape(object: &Bound<'_, PyAny>) -> Outcome<Vec<usize>> {
     let lens = integers("the shape", object)?;
     ensure!(lens.iter().all(|&len| len >= 0), Value, "the shape {lens:?} has a negative length");

@@ -162,7 +162,7 @@ impl<'a> Detour<'a> {
         }
         // A call that is refused for its arguments has not gone through the host.
         let results = body(&site)?;
-        fallback::note(format!("{}.{name}", self.library), self.device, reason)?;
+        fallback::note_fallback(format!("{}.{name}", self.library), self.device, reason)?;
         self.out.map_or(Ok(()), |out| out.assign(site.of(out)))?;
         results.returned(self.device, self.out)
     }

@@ -26,6 +26,23 @@ pub fn devices() -> Vec<Device> {
     Backend::ALL.iter().flat_map(|&backend| devices_of(backend).unwrap_or_default()).collect()
 }
 
+/// `RUDA_DEVICE`, else the first accelerator that is hardware, else the CPU.
+pub fn default_device() -> Result<Device> {
+    device_for_rank(0)
+}
+
+/// The same, where a host's ranks take its accelerators in turn.
+#[doc(hidden)]
+pub fn device_for_rank(local_rank: usize) -> Result<Device> {
+    if let Some(name) = std::env::var("RUDA_DEVICE").ok().filter(|name| !name.is_empty()) {
+        return name.parse().map_err(|error| error!(Value, "RUDA_DEVICE: {error}"));
+    }
+    let is_hardware = |device: &Device| device_info(*device).is_ok_and(|info| !info.is_model);
+    let mut kinds = Backend::ALL[1..].iter().filter_map(|&backend| devices_of(backend).ok());
+    let found = kinds.find(|devices| devices.first().is_some_and(is_hardware));
+    Ok(found.map_or(Device::Cpu, |devices| devices[local_rank % devices.len()]))
+}
+
 /// The devices of one backend, or why it is unavailable.
 pub fn devices_of(backend: Backend) -> Result<Vec<Device>> {
     match backend {

@@ -21,7 +21,9 @@ pub fn set_fallback_handler(handler: FallbackHandler) {
     HANDLER.get_or_init(|| handler);
 }
 
-pub(crate) fn note(operation: String, device: Device, reason: &str) -> Result<()> {
+/// Counts a trip through the host, and warns of the first or refuses it.
+#[doc(hidden)]
+pub fn note_fallback(operation: String, device: Device, reason: &str) -> Result<()> {
     if env::var_os("RUDA_STRICT").is_some_and(|value| !value.is_empty() && value != "0") {
         return Err(error!(Unsupported, "RUDA_STRICT forbids going through the host from {device}, and {reason}"));
     }

@@ -25,9 +25,12 @@ mod view;
 #[doc(hidden)]
 pub use arena::{measure_workspace, reusing_workspace, within_workspace};
 pub use detour::{Detour, Results, Site, unless_declined};
-pub use device::{DeviceInfo, device_info, devices, devices_of, empty_cache, memory_stats, synchronize};
+pub use device::{
+    DeviceInfo, default_device, device_for_rank, device_info, devices, devices_of, empty_cache, memory_stats,
+    synchronize,
+};
 pub use event::Event;
-pub use fallback::{FallbackHandler, host_fallbacks, set_fallback_handler};
+pub use fallback::{FallbackHandler, host_fallbacks, note_fallback, set_fallback_handler};
 pub use output::{check_output, common_device};
 pub use plan::{PlannedOperand, check_workspace};
 pub use storage::Foreign;

@@ -118,6 +118,13 @@ impl Stream {
         Self { allocator: Some(allocator), ..self }
     }
 
+    /// The same stream, with Ruda's own allocator, which any thread may use.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn without_allocator(self) -> Self {
+        Self { allocator: None, ..self }
+    }
+
     /// Where this thread's work on `device` goes.
     #[inline]
     pub fn current(device: Device) -> Result<Self> {

@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 
 use ruda_core::{DType, Named, Result};
 use ruda_cuda::{Arch, Gpu, Limits, Source};
-pub use ruda_cuda::{add_search_directories, compiler_version, driver_version};
+pub use ruda_cuda::{compiler_version, driver_version};
 pub use ruda_tensor::cuda::{Kernel, KernelArgument, LaunchShape};
 
 /// The kernels that everyday calls need, to put in the cache for a machine that has no compiler.

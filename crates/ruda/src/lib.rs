@@ -17,16 +17,18 @@ mod support;
 
 #[cfg(feature = "blas")]
 pub use rublas;
+#[cfg(feature = "ccl")]
+pub use ruccl;
 #[cfg(any(feature = "cuda", feature = "ascend"))]
 pub use ruda_cache::cache_directory;
 pub use ruda_core::{
     Backend, DType, Device, Element, Error, ErrorKind, Index, Kind, Layout, MemoryStats, Result, Scalar, Support, bf16,
     c64, c128, f16,
 };
-pub use ruda_cpu::{num_threads, set_num_threads};
+pub use ruda_cpu::{add_package_directories, num_threads, set_num_threads};
 pub use ruda_tensor::{
-    Allocator, DeviceInfo, Event, FallbackHandler, Foreign, Operand, Stream, Tensor, device_info, devices, devices_of,
-    empty_cache, host_fallbacks, memory_stats, set_fallback_handler, synchronize,
+    Allocator, DeviceInfo, Event, FallbackHandler, Foreign, Operand, Stream, Tensor, default_device, device_info,
+    devices, devices_of, empty_cache, host_fallbacks, memory_stats, set_fallback_handler, synchronize,
 };
 #[cfg(feature = "dnn")]
 pub use rudnn;

@@ -8,11 +8,12 @@ import ruda
 from ruda import _progress
 from ruda._bench import report
 from ruda._bench.data import draw, relative_error, tolerance, wide
-from ruda._bench.race import Contest, Result, Workload, optional_module, race, torch_for
+from ruda._bench.race import Contest, Measurement, Result, Workload, optional_module, race, torch_for
 
 __all__ = [
     "LIBRARIES",
     "Contest",
+    "Measurement",
     "Result",
     "Workload",
     "draw",
@@ -27,7 +28,7 @@ __all__ = [
     "workloads",
 ]
 
-LIBRARIES = ["rublas", "rudnn", "rufft", "ruprim", "rurand", "rusparse", "rutensor"]
+LIBRARIES = ["rublas", "ruccl", "rudnn", "rufft", "ruprim", "rurand", "rusparse", "rutensor"]
 
 
 def timed_devices() -> list[ruda.Device]:

@@ -30,12 +30,21 @@ class Contest:
 
 
 @dataclass(frozen=True)
+class Measurement:
+    """A race that other processes have run."""
+
+    error: float
+    tolerance: float
+    seconds: dict[str, float]
+
+
+@dataclass(frozen=True)
 class Workload:
     name: str
     device: ruda.Device
     # The floating-point operations that one call must do, or else the bytes that it must move.
     work: float
-    prepare: Callable[[], Contest]
+    prepare: Callable[[], Contest | Measurement]
     headline: bool = False
     unit: Literal["FLOP", "B"] = "FLOP"
 
@@ -70,12 +79,12 @@ def torch_for(device: ruda.Device) -> Any:
     return torch if torch and (device.type == "cpu" or (device.type == "cuda" and torch.cuda.is_available())) else None
 
 
-def race(workload: Workload, contest: Contest) -> Result:
+def race(workload: Workload, contest: Contest | Measurement) -> Result:
+    if not contest.error <= contest.tolerance:
+        raise RuntimeError(f"{workload.name} is wrong: its error is {contest.error:.1e}, over {contest.tolerance:.1e}")
+    if isinstance(contest, Measurement):
+        return Result(workload, contest.error, contest.seconds)
     with _same_thread_counts():
-        if not contest.error <= contest.tolerance:
-            raise RuntimeError(
-                f"{workload.name} is wrong: its error is {contest.error:.1e}, over {contest.tolerance:.1e}"
-            )
         contestants = {OURS: contest.ours, **contest.peers}
         repeats = {name: _calls_per_turn(call, workload.device) for name, call in contestants.items()}
         samples: dict[str, list[float]] = {name: [] for name in contestants}

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self, SupportsIndex, TypeAlias, final
 import numpy as np
 from numpy.typing import NDArray
 
+from ruda._native import ruccl as ruccl
 from ruda._native import rudnn as rudnn
 from ruda._native import rufft as rufft
 from ruda._native import rurand as rurand

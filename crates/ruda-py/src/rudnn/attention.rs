@@ -44,11 +44,18 @@ pub(super) fn parse([is_causal, scale, enable_gqa, alignment, window]: &Options)
 /// The probability, and a generator unless that is zero.
 type Dropping<'py> = (Owned<'py>, Option<PyRef<'py, PyGenerator>>);
 
-fn dropping((p, generator): &Dropping) -> Outcome<Option<Dropout>> {
-    generator
-        .as_ref()
-        .map(|generator| Ok(Dropout::new(real("the probability of dropout", p)?, &generator.0)?))
-        .transpose()
+/// A call that is refused leaves the generator where it was.
+fn with_dropout<T>(p: Object, generator: &PyGenerator, body: impl FnOnce(Dropout) -> Outcome<T>) -> Outcome<T> {
+    let before = generator.0.state();
+    body(Dropout::new(real("the probability of dropout", p)?, &generator.0)?)
+        .inspect_err(|_| generator.0.set_state(before))
+}
+
+fn dropping<T>((p, generator): &Dropping, body: impl FnOnce(Option<Dropout>) -> Outcome<T>) -> Outcome<T> {
+    match generator {
+        Some(generator) => with_dropout(p, generator, |dropout| body(Some(dropout))),
+        None => body(None),
+    }
 }
 
 #[pyfunction]
@@ -60,13 +67,14 @@ pub(super) fn dropout<'py>(
     out: Optional<'_, 'py>,
 ) -> Array<'py> {
     called(name, || {
-        let layer = Dropout::new(real("p", p)?, &generator.0)?;
-        Call::operation(
-            [x],
-            [],
-            out,
-            |[x], [], out| if name == "dropout" { layer.run(x, out) } else { layer.backward(x) },
-        )
+        with_dropout(p, generator, |layer| {
+            Call::operation(
+                [x],
+                [],
+                out,
+                |[x], [], out| if name == "dropout" { layer.run(x, out) } else { layer.backward(x) },
+            )
+        })
     })
 }
 
@@ -80,13 +88,15 @@ pub(super) fn attention<'py>(
     out: Optional<'_, 'py>,
 ) -> Array<'py> {
     named("attention", || {
-        let call = parse(&options)?.dropout(dropping(&dropped)?);
-        match scalar::flag("return_lse", return_lse)? {
-            false => Call::arrangement(qkv.each_ref(), [mask], out, |qkv, [mask], out| call.run(qkv, mask, out)),
-            true => Call::results(qkv.each_ref(), [mask], out, |qkv, [mask], out| {
-                call.run_with_lse(qkv, mask, out).map(|(result, lse)| vec![Some(result), Some(lse)])
-            }),
-        }
+        dropping(&dropped, |dropout| {
+            let call = parse(&options)?.dropout(dropout);
+            match scalar::flag("return_lse", return_lse)? {
+                false => Call::arrangement(qkv.each_ref(), [mask], out, |qkv, [mask], out| call.run(qkv, mask, out)),
+                true => Call::results(qkv.each_ref(), [mask], out, |qkv, [mask], out| {
+                    call.run_with_lse(qkv, mask, out).map(|(result, lse)| vec![Some(result), Some(lse)])
+                }),
+            }
+        })
     })
 }
 
@@ -99,17 +109,23 @@ pub(super) fn attention_backward<'py>(
     mask_grad: Object,
 ) -> Array<'py> {
     named("attention_backward", || {
-        let wants_mask = scalar::flag("mask_grad", mask_grad)?;
-        let call = parse(&options)?.mask_gradient(wants_mask).dropout(dropping(&dropped)?);
-        Call::results(
-            required.each_ref(),
-            optional.each_ref().map(Option::as_ref),
-            None,
-            |[gradient, q, k, v], [mask, output, lse], _| {
-                let found = call.backward(gradient, [q, k, v], mask, output.zip(lse).map(Into::into))?;
-                Ok([found.q, found.k, found.v].map(Some).into_iter().chain(wants_mask.then_some(found.mask)).collect())
-            },
-        )
+        dropping(&dropped, |dropout| {
+            let wants_mask = scalar::flag("mask_grad", mask_grad)?;
+            let call = parse(&options)?.mask_gradient(wants_mask).dropout(dropout);
+            Call::results(
+                required.each_ref(),
+                optional.each_ref().map(Option::as_ref),
+                None,
+                |[gradient, q, k, v], [mask, output, lse], _| {
+                    let found = call.backward(gradient, [q, k, v], mask, output.zip(lse).map(Into::into))?;
+                    Ok([found.q, found.k, found.v]
+                        .map(Some)
+                        .into_iter()
+                        .chain(wants_mask.then_some(found.mask))
+                        .collect())
+                },
+            )
+        })
     })
 }
 

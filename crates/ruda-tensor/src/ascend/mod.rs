@@ -19,7 +19,7 @@ pub use map::{can_cast, can_widen, map};
 pub(crate) use map::{copy, fill};
 pub use program::Program;
 pub use recording::record;
-use ruda_ascend::{Module, Npu, Runtime, te_module};
+use ruda_ascend::{Module, Npu, Runtime, hccl::Hccl, te_module};
 use ruda_core::{Error, Result, ensure, error};
 pub use serde_json::json;
 pub(crate) use transfer::{download, upload};
@@ -44,6 +44,12 @@ pub fn runtime() -> Result<&'static Runtime> {
 /// The device with this ordinal.
 pub fn npu(index: u16) -> Result<&'static Npu> {
     runtime()?.npu(index)
+}
+
+/// HCCL, if this device has it.
+pub fn hccl(npu: &Npu) -> Option<&'static Hccl> {
+    let chip = npu.chip().ok()?;
+    if chip.is_model() { ruda_ascend_model::hccl() } else { Hccl::for_chip(chip) }
 }
 
 /// Makes the model's next so many calls of an ACL function do nothing and return `code`.
