@@ -78,7 +78,7 @@ def test_a_missing_library_is_explained():
 
 @pytest.fixture
 def two_hosts(tmp_path):
-    """Two network namespaces on one link. Gives the command that starts a program in the first, and its stand-in for ssh."""
+    """Two network namespaces on one link. Gives the command that enters the first, and a stand-in for rsh."""
     name = f"ruda{secrets.token_hex(3)}-"
     if not shutil.which("ip") or run("ip", "netns", "add", f"{name}1", check=False).returncode:
         pytest.skip("needs iproute2, and the right to make network namespaces")
@@ -90,7 +90,8 @@ def two_hosts(tmp_path):
                 run("ip", "-n", f"{name}{host}", *command.split())
         shell = tmp_path / "rsh"
         shell.write_text(
-            f'#!/bin/sh\nhost=${{1##*.}}; shift\nexec ip netns exec {name}$host unshare --uts --ipc sh -c "hostname host$host; $*"\n'
+            "#!/bin/sh\nhost=${1##*.}; shift\n"
+            f'exec ip netns exec {name}$host unshare --uts --ipc sh -c "hostname host$host; $*"\n'
         )
         shell.chmod(0o755)
         yield ["ip", "netns", "exec", f"{name}1"], shell

@@ -18,8 +18,8 @@ use crate::{
 /// Up to this many bytes of the others' arrays, reading them all costs less than a second step.
 const ONE_STEP_BYTES: usize = 16 << 10;
 
-/// A result this long would only push the slots out of the cache.
-const UNCACHED_FROM: usize = 8 << 20;
+/// Results this long, over all ranks, would only push the slots out of the cache.
+const UNCACHED_FROM: usize = 16 << 20;
 
 pub(super) struct Steps<'a> {
     shared: &'a Shared,
@@ -141,7 +141,7 @@ impl<'a> Steps<'a> {
             return Ok(());
         }
         let share = share_bytes(source.bytes, audience, size);
-        let is_cached = target.bytes < UNCACHED_FROM || target.address == source.address;
+        let is_cached = target.bytes < UNCACHED_FROM / size || target.address == source.address;
         let fill = if is_cached { Span::fill_from } else { Span::stream_from };
         let piece = |whole: Span, owner, round| whole.piece(owner, share).piece(round, lane);
         for round in 0..rounds(share, lane) + usize::from(audience != Audience::Owners) {
