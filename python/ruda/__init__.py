@@ -1,5 +1,7 @@
 """Ruda's runtime: devices, streams and tensors. The operations are in the libraries, such as `rublas`."""
 
+from typing import TYPE_CHECKING
+
 from ruda import _native, ascend
 from ruda._native import (
     Device,
@@ -28,6 +30,9 @@ from ruda._native import (
     synchronize,
     zeros,
 )
+
+if TYPE_CHECKING:
+    from ruda import te as te
 
 __all__ = [
     "DType",
@@ -89,6 +94,13 @@ float32 = DType("float32")
 float64 = DType("float64")
 complex64 = DType("complex64")
 complex128 = DType("complex128")
+
+
+def __getattr__(name: str) -> object:
+    """`te` takes long to import, and most programs do not need it."""
+    if name == "te":
+        return __import__(f"ruda.{name}", fromlist=[name])
+    raise AttributeError(f"module 'ruda' has no attribute {name!r}")
 
 
 def support() -> dict[str, dict[str, dict[str, str]]]:

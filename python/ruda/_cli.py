@@ -1,6 +1,7 @@
 """The `ruda` command."""
 
 import argparse
+import importlib
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,8 +11,11 @@ from ruda import _bench, _launch, _native, _precompile, _progress, _selftest
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    options = _parser().parse_args(arguments)
+    arguments = sys.argv[1:] if arguments is None else list(arguments)
     try:
+        if arguments[:1] == ["op"]:
+            return int(importlib.import_module("ruda._op.commands").main(arguments[1:]))
+        options = _parser().parse_args(arguments)
         return options.run(options) or 0
     except KeyboardInterrupt:
         return 130
@@ -44,6 +48,8 @@ def _parser() -> argparse.ArgumentParser:
     launch.add_argument("-m", dest="is_module", action="store_true", help="the script is a module's name")
     launch.add_argument("script", nargs=argparse.REMAINDER, help="a Python script, and its arguments")
     launch.set_defaults(run=lambda given: _launch.run(given.n, given.device, ["-m"] * given.is_module + given.script))
+
+    commands.add_parser("op", help="write, build and run operators of your own")
 
     precompile = commands.add_parser("precompile", help="fill the kernel cache with the commonest kernels")
     precompile.add_argument("--arch", help="such as sm_90 or Ascend310; default: that of the first accelerator")

@@ -7,6 +7,7 @@ import pytest
 
 import ruda
 from ruda._te import graph, patterns, schedule, vector
+from ruda._te.functions import FUNCTIONS
 from ruda._te.graph import ChipError, placeholder
 
 HALF, SINGLE, WHOLE = (placeholder([4, 16], dtype) for dtype in ("float16", "float32", "int32"))
@@ -27,7 +28,7 @@ FRACTAL = {"format_a": "FRACTAL_NZ", "format_b": "FRACTAL_NZ"}
         ("cast_to takes", lambda: vector.cast_to(HALF, "uint16")),
         ("needs one dtype", lambda: vector.vadd(HALF, SINGLE)),
         ("does not broadcast", lambda: vector.vadd(HALF, placeholder([1, 16], "float16"))),
-        ("gather takes no dtype", lambda: patterns.gather(HALF, WHOLE)),
+        ("gather takes no dtype", lambda: FUNCTIONS["gather"](HALF, WHOLE)),
         ("there is no float64", lambda: placeholder([4], "float64")),
         ("there is no bfloat16", lambda: placeholder([4], "bfloat16")),
         ("1 to 8 axes", lambda: placeholder([1] * 9, "float16")),

@@ -55,7 +55,7 @@ def test_attention(device, dtype, queries, keys, is_causal):
 
 
 def test_a_refused_call_leaves_the_generator_where_it_was():
-    generator, x = rurand.Generator(5), np.ones((1, 2, 4, 8), "complex64")
+    generator, x = Generator(5), np.ones((1, 2, 4, 8), "complex64")
     before = generator.state
     with pytest.raises(TypeError):
         rudnn.dropout(x, 0.5, generator=generator)

@@ -57,8 +57,14 @@ impl Binary {
             let path = path.with_extension(extension);
             fs::read(&path).map_err(|error| error!(Value, "cannot read {}: {error}", path.display()))
         };
-        let name = path.with_extension("json").display().to_string();
-        let metadata: Metadata = serde_json::from_slice(&read("json")?)
+        let metadata = read("json")?;
+        let described = Self::parse(Vec::new(), &metadata, &path.with_extension("json").display().to_string())?;
+        Ok(Self { code: read("o")?, ..described })
+    }
+
+    /// The same from the files' contents. `name` is for the errors.
+    pub fn parse(code: Vec<u8>, metadata: &[u8], name: &str) -> Result<Self> {
+        let metadata: Metadata = serde_json::from_slice(metadata)
             .map_err(|error| error!(Value, "{name} does not describe a TE kernel: {error}"))?;
         let Metadata { magic, block_dim, workspace, .. } = &metadata;
         ensure!(magic == AI_CORE_MAGIC, Value, "{name} has magic {magic}, and only {AI_CORE_MAGIC} can be launched");
@@ -69,7 +75,12 @@ impl Binary {
         );
         let is_sane = workspace.size.len() <= MOST_WORKSPACES && workspace.size.iter().all(|&size| size >> 40 == 0);
         ensure!(is_sane, Value, "{name} asks for workspaces of {:?} bytes", workspace.size);
-        Ok(Self { code: read("o")?, metadata })
+        Ok(Self { code, metadata })
+    }
+
+    /// The contents of `NAME.o` and `NAME.json`.
+    pub fn into_files(self) -> [Vec<u8>; 2] {
+        [self.code, serde_json::to_vec_pretty(&self.metadata).expect("it was read from JSON")]
     }
 
     /// A digest of all that a launch depends on.

@@ -56,6 +56,13 @@ impl Signature {
         write(&path, &binary).map_err(|error| error!(Value, "cannot write {}: {error}", path.display()))
     }
 
+    /// Compiles it under this name, and keeps it out of the cache. This needs no device.
+    pub fn build(&self, chip: &Chip, name: &str) -> Result<Binary> {
+        let (_, mut request) = self.request_for(chip);
+        request["name"] = name.into();
+        Ok(chip.compile(name, &request)?.0)
+    }
+
     fn request_for(&self, chip: &Chip) -> (String, serde_json::Value) {
         self.request(&[&FORMAT.to_string(), &chip.identity()])
     }

@@ -19,8 +19,10 @@ const CHECKSUM_BYTES: usize = 32;
 
 /// A compiled kernel.
 pub struct Binary {
-    pub(crate) symbol: CString,
-    pub(crate) cubin: Vec<u8>,
+    /// Its mangled name.
+    pub symbol: CString,
+    /// Its code.
+    pub cubin: Vec<u8>,
 }
 
 impl Source {
@@ -38,6 +40,11 @@ impl Source {
         // A cache that cannot be written only costs time.
         _ = path.map(|path| write_entry(&path, &compiler.version, &binary));
         Ok(binary)
+    }
+
+    /// The same, with no cache.
+    pub fn compile(&self, arch: Arch) -> Result<Binary> {
+        Compiler::get()?.compile(self, arch)
     }
 
     fn entry_name(&self, arch: Arch) -> String {

@@ -21,7 +21,9 @@ pub(crate) fn parse(object: &Bound<'_, PyAny>) -> Outcome<DType> {
     let text = object.str()?;
     let text = text.to_cow()?;
     let name = if object.is_instance_of::<PyString>() { Some(&*text) } else { text.strip_prefix("torch.") };
-    match (name.map(str::parse), numpy::parse_dtype(object)) {
+    let ours = name.map(str::parse);
+    let numpys = if matches!(ours, Some(Ok(_))) { None } else { numpy::parse_dtype(object) };
+    match (ours, numpys) {
         (Some(Ok(dtype)), _) | (_, Some(Ok(dtype))) => Ok(dtype),
         (Some(Err(error)), _) | (_, Some(Err(error))) => Err(error.into()),
         (None, None) => Err(error!(Type, "{text} is not a dtype").into()),

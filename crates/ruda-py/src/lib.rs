@@ -21,7 +21,9 @@ mod rutensor;
 mod scalar;
 mod stream;
 mod subscript;
+mod te;
 mod tensor;
+mod torch_device;
 
 use std::path::PathBuf;
 
@@ -65,7 +67,9 @@ mod _native {
         rusparse::sparse,
         rutensor::by_labels,
         stream::{PyEvent, PyStream, current_stream},
+        te::built,
         tensor::PyTensor,
+        torch_device::hosting,
     };
 
     #[pymodule_init]
@@ -78,7 +82,7 @@ mod _native {
         {
             ruda::ascend::set_default_interpreter(python);
         }
-        for library in ["ruccl", "rudnn", "rufft", "rurand", "rusparse", "rutensor"] {
+        for library in ["ruccl", "rudnn", "rufft", "rurand", "rusparse", "rutensor", "te", "torch_device"] {
             sys.getattr("modules")?.set_item(format!("ruda._native.{library}"), module.getattr(library)?)?;
         }
         ruda::set_fallback_handler(fallback::warn);

@@ -59,6 +59,12 @@ impl Tensor {
         self.storage.owner()?.downcast_ref()
     }
 
+    /// Whether this is host memory of another library's.
+    #[doc(hidden)]
+    pub fn has_foreign_owner(&self) -> bool {
+        matches!(*self.storage, Storage::ForeignHost(_))
+    }
+
     /// The length of each axis.
     #[inline]
     pub fn shape(&self) -> &[usize] {

@@ -26,6 +26,8 @@ pub use ruda_core::{
     c64, c128, f16,
 };
 pub use ruda_cpu::{add_package_directories, num_threads, set_num_threads};
+#[cfg(feature = "op")]
+pub use ruda_op as op;
 pub use ruda_tensor::{
     Allocator, DeviceInfo, Event, FallbackHandler, Foreign, Operand, Stream, Tensor, default_device, device_info,
     devices, devices_of, empty_cache, host_fallbacks, memory_stats, set_fallback_handler, synchronize,

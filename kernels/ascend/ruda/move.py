@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from kernels.ascend.ruda.te import Value, auto_schedule, build, dsl, operator, placeholder, tvm
+from kernels.ascend.ruda.te import Value, dsl, operator, transposing
 
 
 def truth(x: Value) -> Value:
@@ -34,15 +34,4 @@ def concat(*parts: Value, axis: int) -> Value:
 
 
 def transpose(inputs: list[dict[str, Any]], outputs: list[dict[str, Any]], kernel_name: str, axes: list[int]) -> None:
-    """Only TE's newer scheduler has a template for this, and it needs a context and a classified shape."""
-    from tbe.common.context import op_context
-
-    with op_context.OpContext("static"):
-        ranged = {**inputs[0], "range": [(length, length) for length in inputs[0]["shape"]]}
-        merged, order = dsl.classify([ranged], "transpose", {"axes": axes})[0]
-        with dsl.compute():
-            x = placeholder(merged)
-            result = dsl.transpose(x, order)
-        with tvm.target.cce():
-            schedule = auto_schedule(result)
-        build([schedule], {"name": kernel_name, "tensor_list": [[x, result]]})
+    transposing(inputs[0], kernel_name, axes)

@@ -15,15 +15,27 @@ try:
     reduce_sum = dsl.reduce_sum
     auto_schedule, build = dsl.auto_schedule, dsl.build
 except ImportError:
-    from te import tvm
     from te.lang import cce as dsl
     from topi import generic
+
+    from te import tvm
 
     PRECISE = {"priority_flag": 1}
     reduce_sum = dsl.sum
     auto_schedule, build = generic.auto_schedule, dsl.cce_build_code
 
-__all__ = ["PRECISE", "Value", "auto_schedule", "build", "dsl", "operator", "placeholder", "reduce_sum", "tvm"]
+__all__ = [
+    "PRECISE",
+    "Value",
+    "auto_schedule",
+    "build",
+    "dsl",
+    "operator",
+    "placeholder",
+    "reduce_sum",
+    "transposing",
+    "tvm",
+]
 
 
 class Value:
@@ -100,6 +112,21 @@ def operator(formula: Callable[..., Value | list[Value]]) -> Callable[..., None]
         build(schedule, {"name": kernel_name, "tensor_list": operands + results})
 
     return entry
+
+
+def transposing(description: dict[str, Any], kernel_name: str, axes: list[int]) -> None:
+    """Only TE's newer scheduler has a template for this, and it needs a context and a classified shape."""
+    from tbe.common.context import op_context
+
+    with op_context.OpContext("static"):
+        ranged = {**description, "range": [(length, length) for length in description["shape"]]}
+        merged, order = dsl.classify([ranged], "transpose", {"axes": axes})[0]
+        with dsl.compute():
+            x = placeholder(merged)
+            result = dsl.transpose(x, order)
+        with tvm.target.cce():
+            schedule = auto_schedule(result)
+        build([schedule], {"name": kernel_name, "tensor_list": [[x, result]]})
 
 
 def _size(shape: Sequence[int]) -> int:

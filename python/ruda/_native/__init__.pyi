@@ -13,6 +13,8 @@ from ruda._native import rufft as rufft
 from ruda._native import rurand as rurand
 from ruda._native import rusparse as rusparse
 from ruda._native import rutensor as rutensor
+from ruda._native import te as te
+from ruda._native import torch_device as torch_device
 from ruda._types import Array, Axes, DeviceLike, DTypeLike, Precision, StreamLike
 
 _Shape: TypeAlias = SupportsIndex | Sequence[SupportsIndex]

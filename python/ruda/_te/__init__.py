@@ -1,1 +1,1 @@
-"""The Ascend model's compiler: CANN's TE DSL, held to the 310's limits and compiled for the host by Apache TVM."""
+"""CANN's TE DSL, held to the 310's limits unless they are lifted, and the Ascend model's compiler for it."""

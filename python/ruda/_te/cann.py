@@ -6,25 +6,20 @@ import types
 
 import tvm
 
-from ruda._te import build, chip, graph, patterns, schedule, vector, windows
+from ruda._te import build, chip, graph, schedule
+from ruda._te.functions import FUNCTIONS
 
 VERSION = f"the Ascend model on Apache TVM {tvm.__version__}"
 
 
 def install(processor: str) -> None:
     """`processor` is LLVM's name for the host's."""
-    functions = {
-        name: getattr(module, name)
-        for module in (vector, patterns, windows)
-        for name in chip.DTYPES
-        if hasattr(module, name)
-    }
     modules: dict[str, dict[str, object]] = {
         "tbe": {"__version__": VERSION},
         "tbe.tvm": {"placeholder": graph.placeholder, "const": graph.const, "var": graph.Variable},
         "tbe.tvm.target": {"cce": functools.partial(schedule.scope, "cce")},
         "tbe.dsl": {
-            **functions,
+            **FUNCTIONS,
             "auto_schedule": schedule.auto_schedule,
             "build": functools.partial(build.build, processor=processor),
             "classify": schedule.classify,

@@ -54,6 +54,12 @@ class Lowering:
         elif tensor.op == "broadcast":
             [source] = tensor.inputs
             value = self._value(source, _clamped(index[-len(source.shape) :], source.shape), {})
+        elif tensor.op == "packed":
+            flags = [self._value(tensor.inputs[0], [*index[:-1], index[-1] * 8 + bit], {}) for bit in range(8)]
+            value = tirx.Cast("uint8", sum(flag.astype("int32") * (1 << bit) for bit, flag in enumerate(flags)))
+        elif tensor.op == "unpacked":
+            byte = self._value(tensor.inputs[0], [*index[:-1], tirx.Div(index[-1], _index(8))], {}).astype("int64")
+            value = ((byte >> tirx.Mod(index[-1], _index(8))) & 1).astype("int8")
         else:
             operands = [self._value(source, index, known) for source in tensor.inputs]
             value = self._keep(instructions.execute(tensor.op, operands, tensor.dtype, tensor.attributes, self._keep))
@@ -84,12 +90,45 @@ class Lowering:
         with self._loops(source.shape) as index:
             self._store(result, [index[axis] for axis in result.attributes["axes"]], self._load(source, index))
 
+    def _rearranged(self, result: Tensor) -> None:
+        [source] = result.inputs
+        with self._loops(result.shape) as index:
+            at = [one.value for one in result.attributes["source"]([_Position(one) for one in index])]
+            is_inside = tirx.all(*(one < length for one, length in zip(at, source.shape, strict=True)))
+            value = self._load(
+                source, [tirx.min(one, length - 1) for one, length in zip(at, source.shape, strict=True)]
+            )
+            self._store(
+                result, index, tirx.Select(is_inside, value, constant(result.attributes["padding"], result.dtype))
+            )
+
+    def _segment(self, result: Tensor) -> None:
+        (rows, *start), fold = result.inputs, result.attributes["fold"]
+        for place, members in enumerate(result.attributes["members"]):
+            with self._loops([1, *result.shape[1:]]) as (_, *rest):
+                terms = [self._load(one, [place, *rest]) for one in start] + [
+                    self._load(rows, [row, *rest]) for row in members
+                ]
+                total, *others = (
+                    terms[-1:] if fold == "update" else terms or [constant(result.attributes["empty"], result.dtype)]
+                )
+                for term in others:
+                    total = self._keep(
+                        instructions.execute(
+                            "add" if fold == "mean" else fold, [total, term], result.dtype, {}, self._keep
+                        )
+                    )
+                if fold == "mean" and members:
+                    total = (total.astype("float32") / len(members)).astype(result.dtype)
+                self._store(result, [place, *rest], total)
+
     def _product(self, result: Tensor) -> None:
         """As on the cube, the products of one tile are summed, and then added to the result."""
         (m, n, k), dtype = result.attributes["sizes"], result.dtype
         depth = BLOCK_BYTES // SIZES[result.inputs[0].dtype]
         with self._loops(result.shape) as index:
-            self._store(result, index, tirx.const(0, dtype))
+            column = index[0] * CUBE_SIDE + index[3] if len(index) == 4 else index[1]
+            self._store(result, index, self._bias(result, column))
 
         def element(operand: int, row: tuple[Expr, Expr], column: tuple[Expr, Expr]) -> Expr:
             place = (column, row) if result.attributes["flipped"][operand] else (row, column)
@@ -110,37 +149,46 @@ class Lowering:
                 self._write(totals, row, totals[row] + sums[_lanes(zero)])
 
     def _convolution(self, result: Tensor) -> None:
-        (data, weight), (down, along) = result.inputs, result.attributes["windows"]
+        (data, weight, *_), (down, along) = result.inputs, result.attributes["windows"]
+        blocks, per_group = data.shape[1] // result.attributes["groups"], _index(weight.shape[1])
         with self._loops([*result.shape[:2], down.outputs, along.outputs, CUBE_SIDE]) as (image, n1, row, column, n0):
             total = self._local("float32", 1)
-            self._write(total, 0, tirx.const(0, "float32"))
+            self._write(total, 0, self._bias(result, n1 * CUBE_SIDE + n0))
             with (
-                self._loops([data.shape[1]]) as (c1,),
+                self._loops([blocks]) as (block,),
                 self._taps(down, row) as (i, h),
                 self._taps(along, column) as (j, w),
                 self._loops([CUBE_SIDE]) as (c0,),
             ):
+                c1 = tirx.Div(n1, per_group) * blocks + block
                 x, factor = (
                     self._load(data, [image, c1, h, w, c0]),
-                    self._load(weight, [(c1 * down.taps + i) * along.taps + j, n1, n0, c0]),
+                    self._load(weight, [(c1 * down.taps + i) * along.taps + j, tirx.Mod(n1, per_group), n0, c0]),
                 )
                 self._write(total, 0, total[0] + x.astype("float32") * factor.astype("float32"))
             self._store(result, [image, n1, row * along.outputs + column, n0], total[0])
 
-    def _pooling(self, result: Tensor) -> None:
-        """A mean is summed in float32, and counts the padding."""
-        [source], (down, along), is_max = (
-            result.inputs,
-            result.attributes["windows"],
-            result.attributes["mode"] == "MAX",
+    def _bias(self, result: Tensor, channel: Expr) -> Expr:
+        zero = tirx.const(0, result.dtype)
+        if len(result.inputs) < 3:
+            return zero
+        bias = result.inputs[2]
+        return tirx.Select(
+            channel < bias.size, self.memory[bias][tirx.min(channel, bias.size - 1)].astype(result.dtype), zero
         )
+
+    def _pooling(self, result: Tensor) -> None:
+        """A mean is summed in float32."""
+        [source], (down, along), is_max = result.inputs, result.attributes["windows"], result.attributes["is_max"]
         with self._loops(result.shape) as (image, c1, row, column, c0):
             total = self._local("float32", 1)
             self._write(total, 0, constant(limits(result.dtype)[0] if is_max else 0, "float32"))
             with self._taps(down, row) as (_, h), self._taps(along, column) as (_, w):
                 x = self._load(source, [image, c1, h, w, c0]).astype("float32")
                 self._write(total, 0, tirx.max(total[0], x) if is_max else total[0] + x)
-            value = total[0] / constant(1 if is_max else down.taps * along.taps, "float32")
+            sides = zip((down, along), (row, column), result.attributes["counted"], strict=True)
+            height, width = (window.counted_taps(at, pads, tirx.min) for window, at, pads in sides)
+            value = total[0] if is_max else total[0] / (height * width).astype("float32")
             self._store(result, [image, c1, row, column, c0], value.astype(result.dtype))
 
     @contextlib.contextmanager
@@ -188,6 +236,31 @@ class Lowering:
 
     def _argument(self, offset: int, dtype: str) -> Expr:
         return self._view(tirx.reinterpret("uint64", self.block) + tirx.const(offset, "uint64"), dtype, 1)[0]
+
+
+class _Position:
+    """An index that is not negative, whose `//` and `%` are the kinds that the code generator takes."""
+
+    def __init__(self, value: Expr) -> None:
+        self.value = value
+
+    def __add__(self, other: "_Position | int") -> "_Position":
+        return _Position(self.value + (other if isinstance(other, int) else other.value))
+
+    __radd__ = __add__
+
+    def __mul__(self, other: int) -> "_Position":
+        return _Position(self.value * other)
+
+    def __floordiv__(self, other: int) -> "_Position":
+        return _Position(tirx.Div(self.value, _index(other)))
+
+    def __mod__(self, other: int) -> "_Position":
+        return _Position(tirx.Mod(self.value, _index(other)))
+
+
+def _index(number: int) -> Expr:
+    return tirx.const(int(number), "int64")
 
 
 def _sequence(statements: list[Expr]) -> Expr:

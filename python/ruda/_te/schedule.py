@@ -7,7 +7,7 @@ from typing import Any
 
 from ruda._te.graph import Tensor, ancestors, require
 
-PATTERNS = ("reduce", "product", "concat", "transpose", "convolution", "pooling")
+PATTERNS = ("reduce", "product", "concat", "transpose", "rearranged", "segment", "convolution", "pooling")
 SCOPES = {"cce": "tvm.target.cce()", "static": 'OpContext("static")', "compute": "tbe.dsl.compute()"}
 
 _scopes: list[str] = []

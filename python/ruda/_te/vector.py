@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ruda._te.chip import check
-from ruda._te.graph import Tensor, Variable, require
+from ruda._te.graph import Tensor, Variable, is_limited, limit, require
 
 Number = float | Variable
 FAST, PRECISE = "high_performance", "high_precision"
@@ -21,6 +21,7 @@ def _apply(op: str, *operands: Tensor | Number, dtype: str | None = None, **attr
 
 def _filled(value: Number, shape: Sequence[int], dtype: str) -> Tensor:
     require(isinstance(value, (int, float, Variable)), f"{value!r} is not a number")
+    require(all(length >= 0 for length in shape), f"shape {list(shape)} has a negative length")
     return Tensor("constant", tuple(shape), dtype, attributes={"value": value})
 
 
@@ -44,7 +45,7 @@ def _with_number(name: str, op: str) -> Callable[[Tensor, Number], Tensor]:
 def _rounding(name: str) -> Callable[..., Tensor]:
     def function(x: Tensor, dtype: str = "int32") -> Tensor:
         check(name, x)
-        require(dtype == "int32", f"{name} gives int32, not {dtype}")
+        limit(dtype == "int32", f"{name} gives int32, not {dtype}")
         return _apply("round", x, dtype=dtype, mode=name)
 
     return function
@@ -53,7 +54,15 @@ def _rounding(name: str) -> Callable[..., Tensor]:
 vadd, vsub, vmul, vmin, vmax = (_of_tensors(f"v{op}", op) for op in ("add", "sub", "mul", "min", "max"))
 vabs, vexp, vand, vor, vnot = (_of_tensors(f"v{op}", op) for op in ("abs", "exp", "and", "or", "not"))
 vadds, vmuls, vmins, vmaxs = (_with_number(f"v{op}s", op) for op in ("add", "mul", "min", "max"))
-ceil, floor, trunc, round, round_half_up = map(_rounding, ("ceil", "floor", "trunc", "round", "round_half_up"))
+ceil, floor, trunc, round_half_up = map(_rounding, ("ceil", "floor", "trunc", "round_half_up"))
+
+
+def round(x: Tensor, dtype: str = "int32", decimals: int = 0) -> Tensor:
+    if decimals == 0:
+        return _rounding("round")(x, dtype)
+    limit(False, "round takes no decimals on the Ascend310")
+    scale = _filled(10.0**decimals, x.shape, x.dtype)
+    return cast_to(vdiv(_rounding("round")(vmul(x, scale), x.dtype), scale), dtype)
 
 
 def is_precise(impl_mode: str) -> bool:
@@ -64,16 +73,20 @@ def is_precise(impl_mode: str) -> bool:
 def vrec(x: Tensor, impl_mode: str = FAST) -> Tensor:
     check("vrec", x)
     estimate = _apply("rec", x)
+    if not is_limited.get():
+        return estimate
     return vmul(estimate, vadds(vmuls(vmul(x, estimate), -1), 2)) if is_precise(impl_mode) else estimate
 
 
 def vdiv(a: Tensor, b: Tensor) -> Tensor:
     check("vdiv", a, b)
-    return vmul(a, vrec(b, PRECISE))
+    return vmul(a, vrec(b, PRECISE)) if is_limited.get() else _apply("div", a, b)
 
 
 def vsqrt(x: Tensor, impl_mode: str = FAST) -> Tensor:
     check("vsqrt", x)
+    if not is_limited.get():
+        return _apply("sqrt", x)
     if not is_precise(impl_mode):
         return vrec(_apply("rsqrt", x), PRECISE)
     root = cast_to(vexp(vmuls(vlog(cast_to(x, "float16")), 0.5)), x.dtype)
@@ -94,7 +107,7 @@ def vlog(x: Tensor, impl_mode: str = FAST) -> Tensor:
 
 def vmod(a: Tensor, b: Tensor) -> Tensor:
     check("vmod", a, b)
-    return vsub(a, vmul(b, cast_to(floor(vdiv(a, b)), a.dtype)))
+    return vsub(a, vmul(b, cast_to(floor(vdiv(a, b)), a.dtype))) if is_limited.get() else _apply("mod", a, b)
 
 
 def vrelu(x: Tensor) -> Tensor:
@@ -151,13 +164,21 @@ def vlogic(a: Tensor, rhs: Tensor | None = None, operation: str = "logic_and") -
 def vcmp(a: Tensor, b: Tensor | Number, operation: str = "lt", mode: str = "bool") -> Tensor:
     check("vcmp", *(x for x in (a, b) if isinstance(x, Tensor)))
     require(operation in COMPARISONS, f"operation is one of {COMPARISONS}, not {operation!r}")
-    require(mode == "bool", f"the model has no vcmp of mode {mode!r}")
-    return _apply("compare", a, b, dtype="bool", operation=operation)
+    require(mode in ("bool", "bit"), f"mode is bool or bit, not {mode!r}")
+    flags = _apply("compare", a, b, dtype="bool", operation=operation)
+    if mode == "bool":
+        return flags
+    require(a.shape and a.shape[-1] % 8 == 0, f"mode bit needs a last axis that is a multiple of 8, and has {a}")
+    return Tensor("packed", (*a.shape[:-1], a.shape[-1] // 8), "uint8", (flags,))
 
 
 def vsel(condition: Tensor, a: Tensor | Number, b: Tensor | Number) -> Tensor:
-    require(condition.dtype == "bool", f"vsel takes a bool condition, not {condition.dtype}")
-    choices = [x if isinstance(x, Tensor) else _filled(x, condition.shape, "float16") for x in (a, b)]
+    require(isinstance(condition, Tensor), f"vsel takes a tensor as its condition, not {condition!r}")
+    if condition.dtype == "uint8" and condition.shape:
+        condition = Tensor("unpacked", (*condition.shape[:-1], condition.shape[-1] * 8), "bool", (condition,))
+    require(condition.dtype == "bool", f"vsel takes a bool condition, or bits in uint8, not {condition.dtype}")
+    dtypes = [x.dtype for x in sorted((a, b), key=lambda x: not isinstance(x, Tensor)) if hasattr(x, "dtype")]
+    choices = [x if isinstance(x, Tensor) else _filled(x, condition.shape, [*dtypes, "float16"][0]) for x in (a, b)]
     check("vsel", *choices)
     return _apply("select", condition, *choices)
 
@@ -172,18 +193,21 @@ def vcmpsel(
     check("vcmpsel", lhs)
     rhs = 2.0 if rhs is None else rhs
     otherwise = srhs if srhs is not None else rhs if isinstance(rhs, Tensor) else 0.0
-    return vsel(vcmp(lhs, rhs, operation), lhs if slhs is None else slhs, otherwise)
+    chosen = lhs if slhs is None else slhs
+    if not isinstance(chosen, Tensor) and not isinstance(otherwise, Tensor):
+        chosen = _filled(chosen, lhs.shape, lhs.dtype)
+    return vsel(vcmp(lhs, rhs, operation), chosen, otherwise)
 
 
 def cast_to(x: Tensor, dtype: str, f1628IntegerFlag: bool = True) -> Tensor:
-    if x.dtype == dtype:
+    if isinstance(x, Tensor) and x.dtype == dtype:
         return x
     check("cast_to", x)
-    if "float16" not in (x.dtype, dtype):
+    if "float16" not in (x.dtype, dtype) and is_limited.get():
         return cast_to(cast_to(x, "float16"), dtype, f1628IntegerFlag)
-    if dtype == "int32":
+    if dtype == "int32" and "float" in x.dtype:
         return trunc(x)
-    if dtype in ("int8", "uint8"):
+    if dtype in ("int8", "uint8") and "float" in x.dtype:
         return _apply("round", x if f1628IntegerFlag else vadds(x, -0.5), dtype=dtype, mode="round")
     result = _apply("cast", x, dtype=dtype)
     check("cast_to", result)
@@ -192,7 +216,7 @@ def cast_to(x: Tensor, dtype: str, f1628IntegerFlag: bool = True) -> Tensor:
 
 def broadcast(x: Tensor | Number, shape: Sequence[int], output_dtype: str | None = None) -> Tensor:
     if not isinstance(x, Tensor):
-        return _filled(x, shape, output_dtype or ("int32" if isinstance(x, int) else "float16"))
+        return _filled(x, shape, output_dtype or getattr(x, "dtype", "int32" if isinstance(x, int) else "float16"))
     check("broadcast", x)
     pairs = zip(x.shape[::-1], shape[::-1], strict=False)
     fits = len(x.shape) <= len(shape) and all(own in (1, wanted) for own, wanted in pairs)

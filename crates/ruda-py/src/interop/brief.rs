@@ -6,7 +6,7 @@ use ruda::{
     ruprim::{Brief, BriefOperand, Function},
 };
 
-use super::{allocation_error, numpy, torch};
+use super::{allocation_error, hosted, numpy, torch};
 use crate::{Object, failure::Outcome, scalar};
 
 /// A contiguous, aligned array whose memory holds its values as they are.
@@ -26,6 +26,9 @@ pub(crate) fn try_brief<'py>(
     objects: &[Object<'_, 'py>],
     out: Option<Object<'_, 'py>>,
 ) -> Option<Outcome<Bound<'py, PyAny>>> {
+    if hosted::is_in_kernel() {
+        return None;
+    }
     on_numpy(function, objects, out).or_else(|| if out.is_none() { on_torch(function, objects) } else { None })
 }
 

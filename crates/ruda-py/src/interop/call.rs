@@ -6,7 +6,7 @@ use pyo3::{prelude::*, types::PyTuple};
 use ruda::{DType, Device, Kind, Operand, Stream, Tensor};
 use ruda_core::{ensure, error};
 
-use super::{Package, cupy, export, import, import_literal, numpy, package_of, torch};
+use super::{Package, cupy, export, hosted, import, import_literal, numpy, package_of, torch};
 use crate::{
     failure::{Outcome, type_name},
     scalar, stream,
@@ -233,7 +233,8 @@ impl<'py> Call<'py> {
         let package =
             package_of(object)?.ok_or_else(|| error!(Type, "an output must be an array, not {}", type_name(object)))?;
         let copy = match package {
-            Package::Torch => {
+            Package::Torch if hosted::is_in_kernel() => None,
+            Package::Torch | Package::Hosted => {
                 ensure!(
                     torch::pending_view(object)?.is_none(),
                     Value,

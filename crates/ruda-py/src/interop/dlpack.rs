@@ -16,7 +16,7 @@ use pyo3::{
 use ruda::{DType, Device, Foreign, Kind, Layout, Stream, Tensor};
 use ruda_core::{MAX_RANK, Shape, Strides, ensure, error};
 
-use super::brief::Dense;
+use super::{brief::Dense, hosted};
 use crate::failure::Outcome;
 
 const VERSION: [u32; 2] = [1, 0];
@@ -171,6 +171,20 @@ impl Description {
         stream: Stream,
         stream_ordered: bool,
     ) -> ruda::Result<Tensor> {
+        // SAFETY: by the contract.
+        unsafe {
+            let (address, layout, dtype) = self.parts()?;
+            Tensor::from_foreign(Foreign { address, layout, dtype, writable, owner, stream, stream_ordered })
+        }
+    }
+
+    pub(super) fn is_hosted(&self) -> bool {
+        self.device[0] == EXTENSION
+    }
+
+    /// # Safety
+    /// The description's lists are live.
+    pub(super) unsafe fn parts(&self) -> ruda::Result<(usize, Layout, DType)> {
         let rank = self.rank as usize;
         ensure!(rank <= MAX_RANK, Value, "{} axes are more than the limit of {MAX_RANK}", self.rank);
         // SAFETY: by the contract; the lists have `rank` entries, and null strides mean row-major.
@@ -181,8 +195,7 @@ impl Description {
             } else {
                 Layout::new(Shape::from_slice(shape), Strides::from_slice(slice::from_raw_parts(self.strides, rank)))
             }?;
-            let (address, dtype) = ((self.data as usize).wrapping_add(self.byte_offset), self.dtype()?);
-            Tensor::from_foreign(Foreign { address, layout, dtype, writable, owner, stream, stream_ordered })
+            Ok(((self.data as usize).wrapping_add(self.byte_offset), layout, self.dtype()?))
         }
     }
 }
@@ -245,23 +258,27 @@ fn consume<M: Managed>(capsule: &Bound<'_, PyAny>, stream: &Stream) -> Option<ru
 #[repr(C)]
 struct Lent<M> {
     header: std::mem::MaybeUninit<M>,
+    /// With this, it is for torch's `ruda` device.
+    loan: Option<Option<hosted::Loan>>,
     tensor: Tensor,
 }
 
 /// A managed tensor that keeps `tensor` alive until its deleter is called.
-pub(super) fn lend<M: Managed>(tensor: Tensor, copied: bool) -> *mut M {
+pub(super) fn lend<M: Managed>(tensor: Tensor, copied: bool, loan: Option<Option<hosted::Loan>>) -> *mut M {
     unsafe extern "C" fn delete<M>(managed: *mut M) {
         // SAFETY: `lend` made this pointer from such a box, and the consumer calls this once.
         let lent = unsafe { Box::from_raw(managed.cast::<Lent<M>>()) };
         // Otherwise a Python array behind the tensor would live until the next call into Ruda.
-        Python::try_attach(|_| drop(lent));
+        if lent.loan.is_none() {
+            Python::try_attach(|_| drop(lent));
+        }
     }
-    let lent = Box::leak(Box::new(Lent::<M> { header: std::mem::MaybeUninit::uninit(), tensor }));
+    let lent = Box::leak(Box::new(Lent::<M> { header: std::mem::MaybeUninit::uninit(), loan, tensor }));
     let (tensor, dtype) = (&lent.tensor, lent.tensor.dtype());
     let code = KINDS.iter().find(|kind| kind.1 == dtype.kind() && dtype != DType::BF16).map_or(BFLOAT, |kind| kind.0);
     let description = Description {
         data: tensor.address() as _,
-        device: device_code(tensor.device()).into(),
+        device: if lent.loan.is_some() { [EXTENSION, 0] } else { device_code(tensor.device()).into() },
         rank: tensor.rank() as i32,
         code,
         bits: 8 * dtype.size() as u8,
@@ -285,7 +302,7 @@ fn capsule<M: Managed>(py: Python<'_>, tensor: Tensor, copied: bool) -> PyResult
             }
         }
     }
-    let managed = lend::<M>(tensor, copied).cast();
+    let managed = lend::<M>(tensor, copied, None).cast();
     // SAFETY: the name is static, and the result is a new reference or null.
     unsafe {
         Bound::from_owned_ptr_or_err(

@@ -4,6 +4,7 @@ mod brief;
 mod call;
 mod cupy;
 pub(crate) mod dlpack;
+pub(crate) mod hosted;
 pub(crate) mod numpy;
 mod torch;
 
@@ -19,6 +20,7 @@ use pyo3::{
 };
 use ruda::{DType, Device, Error, Foreign, Layout, Stream, Tensor};
 use ruda_core::error;
+pub(crate) use torch::export_hosted;
 
 use crate::{
     failure::{Failure, Outcome, type_name},
@@ -31,6 +33,8 @@ use crate::{
 enum Package {
     NumPy,
     Torch,
+    /// torch, on its `ruda` device.
+    Hosted,
     CuPy,
     Ruda,
 }
@@ -73,7 +77,7 @@ pub(crate) fn is_array(object: &Bound<'_, PyAny>) -> Outcome<bool> {
 fn import(object: &Bound<'_, PyAny>, package: Package) -> Outcome<Array> {
     let (tensor, stream) = match package {
         Package::NumPy => (numpy::import(object)?, None),
-        Package::Torch => torch::import(object)?,
+        Package::Torch | Package::Hosted => return torch::import(object),
         Package::CuPy => cupy::import(object)?,
         Package::Ruda => match object.cast_exact::<PyTensor>() {
             Ok(ours) => (ours.get().0.clone(), None),
@@ -83,10 +87,16 @@ fn import(object: &Bound<'_, PyAny>, package: Package) -> Outcome<Array> {
     Ok(Array { tensor, package, stream })
 }
 
+/// The memory of a torch tensor on any device.
+pub(crate) fn view_of_torch(object: &Bound<'_, PyAny>) -> Outcome<Tensor> {
+    ruda_core::ensure!(torch::is_tensor(object)?, Type, "{} is not a torch tensor", type_name(object));
+    Ok(torch::view(object)?.tensor)
+}
+
 /// A tensor that may outlive this call. `dtype` is what a list or a number is read as.
 pub(crate) fn import_to_keep(object: &Bound<'_, PyAny>, dtype: Option<DType>) -> Outcome<Tensor> {
     match package_of(object)? {
-        Some(Package::Torch) => Ok(torch::import(&torch::alias(object)?)?.0),
+        Some(Package::Torch) => Ok(torch::import(&torch::alias(object)?)?.tensor),
         Some(package) => Ok(import(object, package)?.tensor),
         None => import_literal(object, dtype),
     }
@@ -166,6 +176,7 @@ fn export(py: Python<'_>, tensor: Tensor, package: Package) -> Outcome<Bound<'_,
         Package::NumPy if tensor.rank() == 0 => Ok(numpy::export(py, tensor)?.get_item(())?),
         Package::NumPy => numpy::export(py, tensor),
         Package::Torch => torch::export(py, tensor),
+        Package::Hosted => export_hosted(py, tensor),
         Package::CuPy => Ok(py.import("cupy")?.call_method1("from_dlpack", (PyTensor(tensor),))?),
         Package::Ruda => Ok(Bound::new(py, PyTensor(tensor))?.into_any()),
     }

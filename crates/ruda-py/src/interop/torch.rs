@@ -16,10 +16,10 @@ use ruda::{DType, Device, Kind, Layout, Stream, Tensor};
 use ruda_core::{ensure, error};
 
 use super::{
-    allocate_with,
+    Array, Package, allocate_with,
     brief::Dense,
     dlpack::{self, Description, Versioned},
-    imported,
+    hosted, imported,
 };
 use crate::{failure::Outcome, tensor::PyTensor};
 
@@ -107,15 +107,25 @@ pub(super) fn pending_view(object: &Bound<'_, PyAny>) -> PyResult<Option<&'stati
     })
 }
 
-/// A view of the tensor, and torch's current stream if it is on a GPU.
-pub(super) fn import(object: &Bound<'_, PyAny>) -> Outcome<(Tensor, Option<Stream>)> {
-    let py = object.py();
-    refuse_gradients(object)?;
-    if let Some(resolve) = pending_view(object)? {
-        return import(&object.call_method0(resolve)?);
+/// A view of the tensor, with torch's current stream if it is on a GPU.
+pub(super) fn import(object: &Bound<'_, PyAny>) -> Outcome<Array> {
+    if hosted::is_in_kernel() {
+        let array = view(object)?;
+        ensure!(array.package == Package::Hosted, Value, "a tensor is not on the ruda device");
+        return Ok(array);
     }
+    refuse_gradients(object)?;
+    match pending_view(object)? {
+        Some(resolve) => view(&object.call_method0(resolve)?),
+        None => view(object),
+    }
+}
+
+/// The same, whatever torch has noted of gradients and conjugates.
+pub(super) fn view(object: &Bound<'_, PyAny>) -> Outcome<Array> {
+    let py = object.py();
     let Some(describe) = torch(py)?.exchange.and_then(|exchange| exchange.describe) else {
-        return import_by_capsule(object);
+        return import_by_capsule(object).map(|(tensor, stream)| Array { tensor, package: Package::Torch, stream });
     };
     // SAFETY: the object is a torch tensor, which the description borrows from and the owner keeps. torch reuses a
     // tensor's memory in the order of its stream.
@@ -126,13 +136,17 @@ pub(super) fn import(object: &Bound<'_, PyAny>) -> Outcome<(Tensor, Option<Strea
             error!(Type, "a torch tensor must be dense and have memory: {}", reason.lines().next().unwrap_or_default())
         })?;
         let description = description.assume_init();
+        if description.is_hosted() {
+            let (address, layout, dtype) = description.parts()?;
+            return Ok(Array { tensor: hosted::find(address, layout, dtype)?, package: Package::Hosted, stream: None });
+        }
         let device = description.device()?;
         if !description.is_aligned() {
-            return import(&object.call_method0("clone")?);
+            return view(&object.call_method0("clone")?);
         }
         let stream = current_stream(py, device)?;
         let tensor = description.to_tensor(Box::new(object.clone().unbind()), true, stream.clone(), true)?;
-        Ok((tensor, (device != Device::Cpu).then_some(stream)))
+        Ok(Array { tensor, package: Package::Torch, stream: (device != Device::Cpu).then_some(stream) })
     }
 }
 
@@ -192,10 +206,21 @@ pub(super) fn export(py: Python<'_>, tensor: Tensor) -> Outcome<Bound<'_, PyAny>
     let Some(exchange) = torch.exchange else {
         return Ok(torch.module.bind(py).call_method1("from_dlpack", (PyTensor(tensor),))?);
     };
+    adopt(py, exchange, dlpack::lend(tensor, false, None))
+}
+
+/// The tensor on torch's `ruda` device.
+pub(crate) fn export_hosted(py: Python<'_>, tensor: Tensor) -> Outcome<Bound<'_, PyAny>> {
+    let exchange = torch(py)?.exchange.ok_or_else(|| error!(Unsupported, "this torch has no DLPack exchange table"))?;
+    let (tensor, loan) = hosted::Loan::of(tensor)?;
+    adopt(py, exchange, dlpack::lend(tensor, false, Some(loan)))
+}
+
+fn adopt<'py>(py: Python<'py>, exchange: &Exchange, managed: *mut Versioned) -> Outcome<Bound<'py, PyAny>> {
     let mut object = ptr::null_mut();
-    // SAFETY: torch takes over the managed tensor, and gives a new reference.
+    // SAFETY: torch takes over the managed tensor, which is from `lend`, and gives a new reference.
     unsafe {
-        check(py, (exchange.adopt)(dlpack::lend(tensor, false), &mut object))?;
+        check(py, (exchange.adopt)(managed, &mut object))?;
         Ok(Bound::from_owned_ptr_or_err(py, object)?)
     }
 }

@@ -17,13 +17,15 @@ pub struct Kernel {
 impl Kernel {
     /// Loads both files, given either. ACL cannot unload them.
     pub fn load(path: &Path, device: Device) -> Result<Self> {
-        let load = || {
-            let Device::Ascend(index) = device else {
-                return Err(error!(Unsupported, "a TE binary cannot run on {device}"));
-            };
-            Ok(Self { device, loaded: ruda_ascend::Kernel::register(npu(index)?, Binary::read(path)?)? })
+        Binary::read(path).and_then(|binary| Self::new(binary, device)).named("Kernel")
+    }
+
+    #[doc(hidden)]
+    pub fn new(binary: Binary, device: Device) -> Result<Self> {
+        let Device::Ascend(index) = device else {
+            return Err(error!(Unsupported, "a TE binary cannot run on {device}"));
         };
-        load().named("Kernel")
+        Ok(Self { device, loaded: ruda_ascend::Kernel::register(npu(index)?, binary)? })
     }
 
     /// Its device.

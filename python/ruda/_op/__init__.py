@@ -1,0 +1,1 @@
+"""Users' operators: tracing them into stages, and compiling those for each backend."""

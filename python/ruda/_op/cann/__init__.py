@@ -1,0 +1,1 @@
+"""Runs operator files that were written for CANN, by giving them its modules."""
