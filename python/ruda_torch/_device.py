@@ -58,6 +58,8 @@ def _module() -> types.ModuleType:
         get_rng_state=_random.get_state,
         set_rng_state=_random.set_state,
         get_amp_supported_dtype=lambda: [torch.float16, torch.bfloat16],
+        # Only with this does checkpointing restore the generator before it makes a forward pass again.
+        _initialized=True,
         _is_in_bad_fork=lambda: False,
     )
     return module

@@ -63,9 +63,9 @@ def round_trip(op: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> 
     for parameter in op._schema.arguments:
         # torch gives a kernel the numbers that it had wrapped as tensors unwrapped, and some refuse them.
         if str(parameter.type) == "Tensor" and isinstance(number := moved.get(parameter.name), (int, float, complex)):
-            moved[parameter.name] = torch.tensor(
-                number, dtype=None if first is None else torch.result_type(first, number), device="cpu"
-            )
+            dtype = torch.result_type(number if first is None else first, number)
+            wide = torch.complex128 if dtype.is_complex else torch.float64 if dtype.is_floating_point else torch.int64
+            moved[parameter.name] = torch.tensor(number, dtype=wide, device="cpu").to(dtype)
     values = list(moved.values())
     results = op(*values[: len(arguments)], **{name: moved[name] for name in options})
     _note(str(op))

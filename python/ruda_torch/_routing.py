@@ -17,10 +17,15 @@ aten = torch.ops.aten
 Route = Callable[..., Any]
 # torch undoes a library's registrations once it is collected.
 OPERATORS, EVERY_OPERATOR = torch.library.Library("aten", "IMPL"), torch.library.Library("_", "IMPL")
-# Their decompositions lose accuracy, or give other results than torch's kernels.
-NOT_DECOMPOSED = {"sinc"}
+# Their decompositions lose accuracy, give other results than torch's kernels, or take what those refuse.
+NOT_DECOMPOSED = {"add", "addcdiv", "addcmul", "clamp", "clamp_max", "clamp_min", "pow", "sinc", "sub"}
+NOT_DECOMPOSED |= {"embedding", "index_add", "index_copy", "index_select", "masked_fill", "take"}
+NOT_DECOMPOSED |= {"_scaled_dot_product_flash_attention_for_cpu"}
+# These round integers in another way.
+DECOMPOSED_FOR_FLOATS = {"linspace", "logspace", "upsample_bilinear2d", "upsample_bicubic2d"}
 
 _state = threading.local()
+_handlers: dict[Any, Handler] = {}
 
 
 def operator(name: str) -> Any:
@@ -28,9 +33,7 @@ def operator(name: str) -> Any:
     return getattr(getattr(aten, packet, None), overload or "default", None)
 
 
-def _recover(
-    op: Any, handler: list[Handler], error: Exception, arguments: tuple[Any, ...], options: dict[str, Any]
-) -> Any:
+def _recover(op: Any, error: Exception, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
     """A kernel refuses what torch would, and some that torch takes. torch's own tells which, and in its own words."""
     if isinstance(error, MemoryError):
         raise torch.OutOfMemoryError(str(error)) from None
@@ -41,7 +44,7 @@ def _recover(
     check_devices(op, named(op, arguments, options))
     if any(isinstance(x, torch.Tensor) and not is_ours(x) for x in tree_leaves((arguments, options))):
         arguments, options = tree_map_only(torch.Tensor, lambda x: x.to("ruda"), (arguments, options))
-        return handler[0](*arguments, **options)
+        return _handlers[op](*arguments, **options)
     return _decomposed(op, *arguments, **options)
 
 
@@ -59,8 +62,9 @@ def _decomposition(op: Any) -> Route | None:
 def _decomposed(op: Any, *arguments: Any, **options: Any) -> Any:
     """Some decompositions end in the operator that they started from."""
     active, function = vars(_state).setdefault("active", set()), _decomposition(op)
-    is_whole = "out" in options and not options["out"].is_floating_point()
-    if function and _name(op) not in active and not (is_whole and _name(op) in ("linspace", "logspace")):
+    first = next((x for x in (options.get("out"), *arguments) if isinstance(x, torch.Tensor)), None)
+    is_rounded = _name(op) in DECOMPOSED_FOR_FLOATS and first is not None and not first.is_floating_point()
+    if function and _name(op) not in active and not is_rounded:
         check_devices(op, named(op, arguments, options))
         active.add(_name(op))
         try:
@@ -85,8 +89,9 @@ def _functional(op: Any) -> Route | None:
             and _parameters(other) == _parameters(op)
             and len(other._schema.returns) == len(op._schema.returns)
         ):
-            if str(other).removeprefix("aten.").removesuffix(".default") in KERNELS:
-                return functools.partial(other)
+            # Not through the dispatcher, which refuses the numbers that it has itself put in the place of tensors.
+            if other in _handlers:
+                return _handlers[other]
             if _decomposition(other):
                 return lambda *arguments, other=other, **options: (
                     NotImplemented
@@ -98,10 +103,16 @@ def _functional(op: Any) -> Route | None:
 
 def _stored(op: Any, functional: Route, names: list[str], *arguments: Any, **options: Any) -> Any:
     targets = [options[name] for name in names] or [arguments[0]]
+    if not all(map(is_ours, targets)):
+        raise RuntimeError(f"Expected all tensors to be on the same device, but {op} would store outside ruda:0")
     results = functional(*arguments, **{name: value for name, value in options.items() if name not in names})
     if results is NotImplemented:
         return round_trip(op, arguments, options)
-    for target, result in zip(targets, results if isinstance(results, tuple) else [results], strict=True):
+    pairs = list(zip(targets, results if isinstance(results, tuple) else [results], strict=True))
+    # Only an elementwise operator casts its result. Others refuse another dtype, or work in it.
+    if torch.Tag.pointwise not in op.tags and any(target.dtype is not result.dtype for target, result in pairs):
+        return round_trip(op, arguments, options)
+    for target, result in pairs:
         if not torch.can_cast(result.dtype, target.dtype):
             raise RuntimeError(f"result type {result.dtype} can't be cast to the desired output type {target.dtype}")
         if not names and result.shape != target.shape:
@@ -121,9 +132,8 @@ def _route(op: Any) -> Route:
 def register() -> None:
     for name, kernel in KERNELS.items():
         if op := operator(name):
-            handler: list[Handler] = []
-            handler.append(Handler(kernel, functools.partial(_recover, op, handler)))
-            OPERATORS.impl(op, handler[0], "PrivateUse1")
+            _handlers[op] = Handler(kernel, functools.partial(_recover, op))
+            OPERATORS.impl(op, _handlers[op], "PrivateUse1")
     # torch's generic kernel of it refuses other devices.
     OPERATORS.impl(aten.mode.values, _route(aten.mode.values), "PrivateUse1")
     for name, function in COMPOSITES.items():

@@ -60,9 +60,10 @@ def register_device(module: types.ModuleType) -> None:
     _setup_privateuseone_for_python_backend("ruda", backend_module=module, device_guard=_Guard())
     _raise_from_backward()
     _allocate_storages()
-    # torch now takes this device for the process's accelerator, and would ask it for pinned memory and for a wait.
+    # torch now takes this device for the process's accelerator, and would ask it for pinned memory, waits and counts.
     torch.Tensor.pin_memory = lambda self, device=None: self.clone()
-    torch.accelerator.synchronize = module.synchronize
+    for name in ("synchronize", "empty_cache", "memory_allocated", "max_memory_allocated"):
+        setattr(torch.accelerator, name, getattr(module, name))
     # The transformer layers' fast path is kernels of torch's own, on nested tensors.
     torch.backends.mha.set_fastpath_enabled(False)
     # Unless it is told not to, transformers looks for kernels for the device on its hub, and refuses this one.

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import re
 import warnings
 
 import torch
@@ -23,6 +24,10 @@ UNSPECIFIED += (
 )
 # They need CUDA, sparse tensors, complex32, or a sample that keeps its memory as it moves.
 ELSEWHERE = ("jiterator", "sparse", "to_sparse", "chalf", "as_strided.partial_views")
+
+# Here an `out` may overlap an input, and a pool may have no channels. Both have one right answer.
+TAKEN = "unsupported operation|single memory location|non-batch dimensions"
+HALVES = (torch.float16, torch.bfloat16)
 
 
 def moved(x):
@@ -53,13 +58,16 @@ def compare(name, sample, ours, theirs):
         ours[1], theirs[1] = picked.reshape(ours[0].shape), ours[0]
         if name == "topk" and len(sample.args) > 3 and not sample.args[3] and x.dim():
             ours[0], theirs[0] = (side[0].sort(dim).values for side in (ours, theirs))
+    if name == "argsort" and sample.input.dim() and not sample.kwargs.get("stable"):
+        dim = sample.args[0] if sample.args else sample.kwargs.get("dim", -1)
+        ours, theirs = ([sample.input.gather(dim, side[0]), side[0].sort(dim).values] for side in (ours, theirs))
     for a, b in zip(ours, theirs, strict=True):
         # A sum's error follows its terms' size, and not its own.
         finite = torch.as_tensor(b).flatten().to(torch.complex128).abs().nan_to_num(0, 0, 0)
         scale = (
             float(finite.max()) if len(finite) and torch.as_tensor(b).dtype in (torch.float32, torch.complex64) else 0
         )
-        rtol, atol = (2e-2, 2e-2) if torch.as_tensor(b).dtype is torch.float16 else (1e-4, 1e-5)
+        rtol, atol = (2e-2, 2e-2) if torch.as_tensor(b).dtype in HALVES else (1e-4, 1e-5)
         torch.testing.assert_close(a, b, rtol=rtol, atol=atol * max(min(scale, 1e3), 1), equal_nan=True)
 
 
@@ -93,23 +101,45 @@ def gradient(op, x, arguments, options):
 FORMS = {"value": value, "in-place": in_place, "out": into_out, "gradient": gradient}
 
 
+def is_refused(op, given, move=lambda x: x):
+    try:
+        tree_map_only(torch.Tensor, torch.Tensor.cpu, value(op, *tree_map(move, given)))
+    except Exception:
+        return True
+    return False
+
+
 def refusal(op):
     for number, bad in enumerate(op.error_inputs("cpu") if op.error_inputs_func else ()):
         sample = bad.sample_input
-        try:
-            given = tree_map(moved, (sample.input, sample.args, sample.kwargs))
-            tree_map_only(torch.Tensor, torch.Tensor.cpu, value(op, *given))
-        except Exception:
-            continue
-        yield f"{number} {bad.error_regex}"[:90]
+        given = sample.input, sample.args, sample.kwargs
+        if not re.search(TAKEN, bad.error_regex) and is_refused(op, given) and not is_refused(op, given, moved):
+            yield f"{number} {bad.error_regex}"[:90]
+
+
+def is_as_in_double(name, op, form, sample, ours):
+    """torch's CPU kernels round to a half type between their steps, and, unlike CUDA's, keep statistics in it."""
+
+    def widened(x):
+        if isinstance(x, torch.Tensor):
+            return x.to(widened(x.dtype))
+        return torch.float64 if isinstance(x, torch.dtype) and x in HALVES else x
+
+    exact = form(op, *tree_map(widened, (sample.input, sample.args, sample.kwargs)))
+    ours, exact = tree_leaves(ours), tree_leaves(exact)
+    try:
+        compare(name, sample, ours, [b.to(a.dtype) for a, b in zip(ours, exact, strict=True)])
+    except AssertionError:
+        return False
+    return ours[0].dtype in HALVES
 
 
 def verdict(name, op, dtype, form):
     if name.startswith(ELSEWHERE):
         return "elsewhere", ""
     before = ruda_torch.fallbacks()
-    samples = list(op.sample_inputs("cpu", dtype, requires_grad=form is gradient))
-    for sample in samples:
+    samples = []
+    for sample in list(op.sample_inputs("cpu", dtype, requires_grad=form is gradient)):
         given = tree_map(moved, (sample.input, sample.args, sample.kwargs))
         if name == "tensor_split":
             given = given[0], sample.args, sample.kwargs
@@ -120,6 +150,9 @@ def verdict(name, op, dtype, form):
             if form is value:
                 raise
             continue
+        samples.append(sample)
+        if any(getattr(x, "dtype", None) is torch.complex32 for x in tree_leaves(theirs)):
+            return "elsewhere", ""
         try:
             ours = form(op, *given)
         except Exception as error:
@@ -127,7 +160,11 @@ def verdict(name, op, dtype, form):
         try:
             compare(name, sample, ours, theirs)
         except AssertionError as error:
+            if dtype in HALVES and is_as_in_double(name, op, form, sample, ours):
+                continue
             return "wrong", f"{sample.summary()}: {error}"[:600]
+    if not samples:
+        return "no samples", ""
     trips = [one for one, count in ruda_torch.fallbacks().items() if count != before.get(one)]
     is_compared = any(not is_random(name, sample) for sample in samples)
     return ("fallback", " ".join(trips)) if trips else ("native" if is_compared else "native, by shape", "")
@@ -147,7 +184,7 @@ if __name__ == "__main__":
     ops = {f"{op.name}.{op.variant_test_name}".rstrip("."): op for op in supported}
     for name in options.names or list(ops)[options.share[0] :: options.share[1]]:
         if options.form == "error":
-            taken = list(refusal(ops[name]))
-            print(json.dumps([name, "wrong" if taken else "refused", "; ".join(taken)]), flush=True)
+            taken, passed = list(refusal(ops[name])), "refused" if ops[name].error_inputs_func else "no samples"
+            print(json.dumps([name, "wrong" if taken else passed, "; ".join(taken)]), flush=True)
         elif options.form != "gradient" or ops[name].supports_autograd:
             print(json.dumps([name, *verdict(name, ops[name], options.dtype, FORMS[options.form])]), flush=True)

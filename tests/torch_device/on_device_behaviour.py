@@ -7,6 +7,7 @@ import pickle
 import pytest
 import torch
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 import ruda
 import ruda_torch
@@ -27,7 +28,9 @@ def test_memory_is_ours(enabled):
     before = ruda.memory_stats(enabled)["allocated"]
     x = torch.zeros(1 << 20, device="ruda")
     assert ruda.memory_stats(enabled)["allocated"] - before >= 4 << 20
+    assert torch.accelerator.memory_allocated() == ruda.memory_stats(enabled)["allocated"]
     del x
+    torch.accelerator.empty_cache()
     assert ruda.memory_stats(enabled)["allocated"] <= before
     with pytest.raises(torch.OutOfMemoryError):
         torch.empty(1 << 45, device="ruda")
@@ -105,6 +108,26 @@ def test_seeds_and_states(strict):
         torch.ruda.set_rng_state(torch.get_rng_state())
 
 
+@pytest.mark.parametrize("is_reentrant", [False, True])
+def test_checkpoints_repeat_their_masks(strict, is_reentrant):
+    x = torch.ones(200, device="ruda", requires_grad=True)
+    y = checkpoint(nn.functional.dropout, x, use_reentrant=is_reentrant)
+    y.sum().backward()
+    assert torch.equal(x.grad, y)
+
+
+@pytest.mark.parametrize("options", [{}, {"amsgrad": True, "maximize": True, "lr": torch.tensor(0.1)}])
+@pytest.mark.parametrize("optimizer", [torch.optim.Adam, torch.optim.AdamW])
+def test_fused_optimizers(strict, optimizer, options):
+    weights = [nn.Parameter(ramp(9).to(device)) for device in ("ruda", "cpu")]
+    for weight in weights:
+        stepper = optimizer([weight], **{"lr": 0.1, "betas": (0.9, 0.5), "weight_decay": 0.1} | options, fused=True)
+        for step in (3, 2, 1):
+            weight.grad = step * weight.detach().sin()
+            stepper.step()
+    assert_close(*weights)
+
+
 def test_a_state_of_format_1():
     state = torch.tensor([1, 7, 11, 13, 0]).view(torch.uint8)
     torch.ruda.set_rng_state(state)
@@ -123,15 +146,16 @@ def test_autocast(strict, dtype):
     assert_close(y.float(), model(x).cpu(), 2e-2)
 
 
-def test_a_scaler_skips_an_infinite_step():
+@pytest.mark.parametrize("is_fused", [False, True])
+def test_a_scaler_skips_an_infinite_step(is_fused):
     weight, scaler = nn.Parameter(ramp(2)), torch.amp.GradScaler("ruda")
-    optimizer = torch.optim.SGD([weight], 1)
+    optimizer = torch.optim.Adam([weight], 2, eps=1, fused=is_fused)
     for factor in (float("inf"), 1):
         optimizer.zero_grad()
         scaler.scale(weight.sum() * factor).backward()
         scaler.step(optimizer)
         scaler.update()
-    assert weight.tolist() == [-1, 0]
+    assert_close(weight, torch.tensor([-1.0, 0]))
 
 
 @pytest.mark.filterwarnings("ignore:This DataLoader will create")
@@ -168,7 +192,9 @@ def test_an_error_in_a_hook_is_raised():
         (lambda: ramp(3) + ramp(4), "size|broadcast"),
         (lambda: ramp(2, 3) @ ramp(2, 3), "cannot be multiplied"),
         (lambda: ramp(3)[torch.tensor([3], device="ruda")].cpu(), "out of"),
+        (lambda: torch.add(ramp(3), 1, out=torch.ones(3)), "same device"),
         (lambda: ramp(3).chalf(), "complex32"),
+        (lambda: ramp(3).view(torch.complex32).cpu(), "complex32"),
         (lambda: ramp(3).to_sparse(), "[Ss]parse"),
         (lambda: torch.Generator("ruda"), "[Gg]enerator"),
         (lambda: torch.empty(3, device="ruda", pin_memory=True), "[Pp]in"),

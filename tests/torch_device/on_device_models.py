@@ -135,7 +135,7 @@ def test_training_frees_its_memory(enabled):
 @pytest.mark.parametrize("name", ["cnn", "transformer"])
 def test_float16(enabled, monkeypatch, name):
     """On Ascend only the gathers and the argmax go through the host."""
-    model, x, _ = cnn()
+    (model, x, _), before = cnn(), ruda_torch.fallbacks()
     first = nn.Identity()
     if name == "transformer":
         first, x = nn.Embedding(20, 32), torch.randint(20, (2, 16))
@@ -151,4 +151,4 @@ def test_float16(enabled, monkeypatch, name):
     assert_close(result, expected, 1e-2)
     monkeypatch.delenv("RUDA_STRICT")
     assert torch.equal(result.argmax(-1).cpu(), result.cpu().argmax(-1))
-    assert not ruda_torch.fallbacks()
+    assert ruda_torch.fallbacks() == before

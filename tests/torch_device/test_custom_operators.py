@@ -88,6 +88,17 @@ def test_int4_layers(torch_device):
         assert torch.equal(twin(x.to(torch_device)).cpu(), found[0][0])
 
 
+def test_an_int4_state_of_format_1():
+    codes = torch.tensor([[0, 15, 3, 8], [7, 1, 9, 2]], dtype=torch.uint8)
+    zeros, scales = torch.tensor([[8, 3], [0, 15]], dtype=torch.uint8), torch.tensor([[0.5, 2], [0.25, 1]])
+    weight = {"format": 1, "group_size": 2, "tensors": [codes, zeros, scales], "groups": None}
+    model = ruda_torch.quantize_int4(torch.nn.Sequential(torch.nn.Linear(4, 2)))
+    model.load_state_dict({"0.bias": torch.tensor([10.0, 20]), "0._extra_state": weight})
+    torch.testing.assert_close(model(torch.eye(4)).T, torch.tensor([[6, 13.5, 10, 20], [21.75, 20.25, 14, 7]]))
+    with pytest.raises(RuntimeError, match="format 2"):
+        model[0].set_extra_state(weight | {"format": 2})
+
+
 def test_int4_leaves_tied_weights():
     model = torch.nn.Sequential(torch.nn.Embedding(8, 128), torch.nn.Linear(128, 8))
     model[1].weight = model[0].weight

@@ -24,7 +24,7 @@ def test_an_import_adds_no_device():
 
 
 def test_behaviour(torch_device):
-    rerun(torch_device, "on_device_behaviour.py")
+    rerun(torch_device, "on_device_behaviour.py", HERE / "on_device_arguments.py")
 
 
 def test_models(torch_device, pytestconfig):
@@ -37,14 +37,45 @@ def test_models_on_ascend(npu):
     rerun(npu, "on_device_models.py::test_float16")
 
 
-def test_torchs_own_samples(torch_device):
+def verdicts(device, *options):
+    """How many operators got each verdict on torch's own samples. None may be wrong."""
     pytest.importorskip("expecttest")
-    rows = list(map(json.loads, run_python(HERE / "conformance.py", "--device", torch_device).stdout.splitlines()))
+    rows = list(map(json.loads, run_python(HERE / "conformance.py", "--device", device, *options).stdout.splitlines()))
     assert [row for row in rows if row[1] in ("wrong", "error")] == []
-    assert collections.Counter(row[1] for row in rows)["native"] >= 490
+    return collections.Counter(row[1] for row in rows)
 
 
-@pytest.mark.parametrize("place", ["ruda", "torch's own"])
+def test_a_share_of_torchs_own_samples(torch_device):
+    assert verdicts(torch_device, "--share", 0, 5)["native"] >= 90
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("form", "dtype", "native"),
+    [
+        ("value", "float32", 500),
+        ("value", "float64", 500),
+        ("value", "float16", 455),
+        ("value", "bfloat16", 455),
+        ("value", "complex64", 300),
+        ("value", "int64", 365),
+        ("value", "uint8", 360),
+        ("value", "bool", 275),
+        ("gradient", "float64", 415),
+        ("in-place", "float32", 120),
+        ("out", "float32", 245),
+    ],
+)
+def test_torchs_own_samples(torch_device, form, dtype, native):
+    assert verdicts(torch_device, "--form", form, "--dtype", dtype)["native"] >= native
+
+
+@pytest.mark.full
+def test_torchs_own_bad_samples(torch_device):
+    assert verdicts(torch_device, "--form", "error")["refused"] >= 190
+
+
+@pytest.mark.parametrize("place", ["ruda", pytest.param("torch's own", marks=pytest.mark.full)])
 def test_data_parallel(torch_device, place):
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", 2, "--master-port", jobs.free_port()]
     device = place if place == "ruda" else torch_device

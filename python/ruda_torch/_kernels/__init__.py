@@ -3,7 +3,17 @@
 A kernel raises ValueError, TypeError or NotImplementedError for what it does not take, before it has written anything.
 """
 
-from ruda_torch._kernels import elementwise, indexing, layers, memory, products, recurrent, reductions, sampling
+from ruda_torch._kernels import (
+    elementwise,
+    indexing,
+    layers,
+    memory,
+    optimizers,
+    products,
+    recurrent,
+    reductions,
+    sampling,
+)
 from ruda_torch._kernels.table import COMPOSITES, KERNELS
 
 __all__ = [
@@ -13,6 +23,7 @@ __all__ = [
     "indexing",
     "layers",
     "memory",
+    "optimizers",
     "products",
     "recurrent",
     "reductions",

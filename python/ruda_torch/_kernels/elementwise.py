@@ -1,6 +1,7 @@
 """Elementwise operators, with torch's promotion in place of NumPy's."""
 
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -9,16 +10,24 @@ import torch
 import rudnn
 import ruprim
 from ruda._native.torch_device import formula
-from ruda_torch._kernels.memory import clone, empty, like
-from ruda_torch._kernels.table import KERNELS, Tensor, kernel, of_floats, require
+from ruda_torch._kernels.memory import clone, like
+from ruda_torch._kernels.table import KERNELS, Tensor, check_fits, kernel, of_floats, require
 
 Kernel = Callable[..., Tensor]
 HALVES = (torch.float16, torch.bfloat16)
 INEXACT = {*HALVES, torch.float32, torch.float64, torch.complex64, torch.complex128}
+NARROW = {dtype: torch.iinfo(dtype) for dtype in (torch.uint8, torch.int8, torch.int16, torch.int32)}
 
 
 def cast(x: Any, dtype: Any) -> Any:
     return x.to(dtype) if isinstance(x, torch.Tensor) and x.dtype is not dtype else x
+
+
+def _operand(x: Any, dtype: Any) -> Any:
+    """To torch, a number that is too large for an integer dtype wraps round."""
+    if type(x) is int and (limits := NARROW.get(dtype)):
+        return (x - limits.min) % (1 << limits.bits) + limits.min
+    return cast(x, dtype)
 
 
 def promoted(a: Any, b: Any, is_inexact: bool = False) -> tuple[Any, Any]:
@@ -32,7 +41,7 @@ def promoted(a: Any, b: Any, is_inexact: bool = False) -> tuple[Any, Any]:
         a = torch.tensor(a, device="ruda")
     dtype = torch.result_type(a, b)
     dtype = torch.get_default_dtype() if is_inexact and dtype not in INEXACT else dtype
-    return cast(a, dtype), cast(b, dtype)
+    return _operand(a, dtype), _operand(b, dtype)
 
 
 def _unary(name: str, function: Kernel, is_inexact: bool = False) -> None:
@@ -82,26 +91,37 @@ _binary("remainder", "Tensor Scalar Scalar_Tensor", ruprim.remainder)
 _binary("copysign", "Tensor", ruprim.copysign, is_inexact=True)
 
 
-def _scaling(function: Kernel) -> Kernel:
-    """torch does not round a number to a half type first. That would make a loss scale of 65536 infinite."""
+def _scaling(function: Kernel, is_inexact: bool, is_in_place: bool) -> Kernel:
+    """torch does not round a single factor to a half type first. That would make a loss scale of 65536 infinite."""
 
-    def call(a: Any, b: Any, out: Tensor = None) -> Tensor:
-        if type(b) in (int, float) and a.dtype in HALVES:
-            return function(a, b, like(a) if out is None else out, dtype="float32")
-        return function(a, b, out)
+    def call(a: Any, b: Any) -> Tensor:
+        if (dtype := getattr(a, "dtype", None)) in HALVES and getattr(b, "dtype", None) is not dtype:
+            is_single = not isinstance(b, torch.Tensor) or not b.dim()
+            if is_single and torch.result_type(a, b) is dtype:
+                return function(a, b, a if is_in_place else like(a), dtype="float32")
+        return function(*promoted(a, b, is_inexact), a if is_in_place else None)
 
     return call
 
 
 def _power(a: Any, b: Any, out: Tensor = None) -> Tensor:
+    """An exponent does not wrap round."""
+    a, exponent = promoted(a, b)
+    require(getattr(a, "dtype", None) is not torch.bool and (type(b) is not int or exponent == b))
     if isinstance(b, (int, float)) and b == 3 and isinstance(a, torch.Tensor):
         return formula((a, a), (1, 1), ("multiply",), out, "square")
-    return ruprim.pow(a, b, out)
+    return ruprim.pow(a, exponent, out)
 
 
-_binary("mul", "Tensor Scalar", _scaling(ruprim.multiply))
-_binary("div", "Tensor Scalar", _scaling(ruprim.divide), is_inexact=True)
-_binary("pow", "Tensor_Tensor Tensor_Scalar Scalar Tensor", _power)
+KERNELS |= dict.fromkeys(("pow.Tensor_Tensor", "pow.Tensor_Scalar", "pow.Scalar"), _power)
+KERNELS |= dict.fromkeys(("pow_.Tensor", "pow_.Scalar"), lambda a, b: _power(a, b, a))
+
+
+def _can_scale(dtype: Any, factor: Any) -> bool:
+    """Whether the factor leaves the result's dtype as it is."""
+    if dtype in INEXACT:
+        return type(factor) is not complex or bool(dtype.is_complex)
+    return type(factor) is int and dtype is not torch.bool
 
 
 def _sum(function: Kernel, join: str, is_in_place: bool) -> Kernel:
@@ -109,25 +129,28 @@ def _sum(function: Kernel, join: str, is_in_place: bool) -> Kernel:
         (a, b), out = promoted(target, b), target if is_in_place else None
         if alpha == 1:
             return function(a, b, out)
+        require(isinstance(a, torch.Tensor) and _can_scale(a.dtype, alpha))
         if not isinstance(b, torch.Tensor):
-            return function(a, b * alpha, out)
-        require(isinstance(a, torch.Tensor) and (a.dtype in INEXACT or type(alpha) is int))
+            return function(a, _operand(b * alpha, a.dtype), out)
         return formula((a, b), (1, alpha), (join,), out)
 
     return call
 
 
-for name, join in (("add", "add"), ("sub", "subtract")):
-    for overload in ("Tensor", "Scalar"):
-        KERNELS[f"{name}.{overload}"], KERNELS[f"{name}_.{overload}"] = (
-            _sum(getattr(ruprim, join), join, own) for own in (False, True)
-        )
+for overload, ending in itertools.product(("Tensor", "Scalar"), ("", "_")):
+    KERNELS[f"add{ending}.{overload}"] = _sum(ruprim.add, "add", bool(ending))
+    KERNELS[f"sub{ending}.{overload}"] = _sum(ruprim.subtract, "subtract", bool(ending))
+    KERNELS[f"mul{ending}.{overload}"] = _scaling(ruprim.multiply, False, bool(ending))
+    KERNELS[f"div{ending}.{overload}"] = _scaling(ruprim.divide, True, bool(ending))
 
 
 def _fmod(a: Any, b: Any) -> Tensor:
     a, b = promoted(a, b)
-    rest = ruprim.remainder(abs(a), abs(b))
-    return ruprim.copysign(rest, a) if rest.dtype in INEXACT else ruprim.where(a < 0, -rest, rest)
+    if torch.result_type(a, b) in INEXACT:
+        return ruprim.copysign(ruprim.remainder(abs(a), abs(b)), a)
+    # The lowest integer has no absolute value.
+    rest = ruprim.remainder(a, b)
+    return ruprim.where((rest != 0) & ((rest < 0) != (a < 0)), rest - b, rest)
 
 
 @kernel("div.Tensor_mode", "div.Scalar_mode")
@@ -150,29 +173,35 @@ def _alike(*tensors: Tensor) -> list[Tensor]:
 
 @kernel("clamp", "clamp.Tensor")
 def clamp(x: Tensor, min: Any = None, max: Any = None) -> Tensor:
-    require((min is not None or max is not None) and not x.is_complex())
+    require(min is not None or max is not None)
     for bound in (bound for bound in (min, max) if bound is not None):
         x = cast(x, torch.result_type(x, bound))
+        check_fits(bound, x.dtype)
+        require(not x.is_complex())
     return ruprim.clip(x, cast(min, x.dtype), cast(max, x.dtype))
 
 
 @kernel("masked_fill.Scalar", "masked_fill.Tensor")
 def masked_fill(x: Tensor, mask: Tensor, value: Any, out: Tensor = None) -> Tensor:
     require(mask.dtype is torch.bool)
+    if isinstance(value, torch.Tensor):
+        require(not value.dim() and (x.is_complex() or not value.is_complex()))
+        return ruprim.where(mask, cast(value, x.dtype), x, out=out)
+    check_fits(value, x.dtype)
     kind = complex if x.is_complex() else float if x.dtype in INEXACT else bool if x.dtype is torch.bool else int
-    return ruprim.where(mask, cast(value, x.dtype) if isinstance(value, torch.Tensor) else kind(value), x, out=out)
+    return ruprim.where(mask, kind(value), x, out=out)
 
 
 @kernel("lerp.Scalar")
 def lerp(a: Tensor, b: Tensor, weight: float, out: Tensor = None) -> Tensor:
-    require(a.dtype is b.dtype)
+    require(a.dtype is b.dtype and a.dtype in INEXACT and _can_scale(a.dtype, weight))
     return formula((a, b), (1 - weight, weight), ("add",), out)
 
 
 def _add_product(join: str) -> Kernel:
     def call(x: Tensor, a: Tensor, b: Tensor, value: Any = 1, out: Tensor = None) -> Tensor:
         operands = _alike(a, b, x)
-        require(join != "divide" or operands[0].is_floating_point())
+        require(_can_scale(operands[0].dtype, value) and (join != "divide" or operands[0].is_floating_point()))
         return formula(operands, (value, 1, 1), (join, "add"), out)
 
     return call
@@ -181,6 +210,11 @@ def _add_product(join: str) -> Kernel:
 def _complex(real: Tensor, imag: Tensor) -> Tensor:
     require(real.dtype is imag.dtype and real.dtype in (torch.float32, torch.float64))
     return torch.view_as_complex(torch.stack(torch.broadcast_tensors(real, imag), -1))
+
+
+def _where(condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    require(condition.dtype in (torch.bool, torch.uint8))
+    return ruprim.where(condition, *promoted(a, b))
 
 
 def _sign(x: Tensor) -> Tensor:
@@ -215,7 +249,7 @@ KERNELS |= {
     "clamp_max": lambda x, max: clamp(x, None, max),
     "clamp_max.Tensor": lambda x, max: clamp(x, None, max),
     "hardtanh": of_floats(lambda x, low=-1, high=1: ruprim.clip(x, low, high)),
-    "where.self": lambda condition, a, b: ruprim.where(condition, *promoted(a, b)),
+    "where.self": _where,
     "masked_fill_.Scalar": lambda x, mask, value: masked_fill(x, mask, value, x),
     "masked_fill_.Tensor": lambda x, mask, value: masked_fill(x, mask, value, x),
     "lerp_.Scalar": lambda a, b, weight: lerp(a, b, weight, a),
@@ -233,5 +267,4 @@ KERNELS |= {
     "sigmoid_backward": lambda gradient, y: formula(
         (y := y.conj_physical(), y, gradient), (-1, 1, 1), ("add", "multiply"), None, "square"
     ),
-    "scalar_tensor": lambda value, dtype=None, **_: empty((), dtype).fill_(value),
 }

@@ -14,10 +14,17 @@ from ruda._native.torch_device import adopt, view
 from ruda_torch._kernels.elementwise import cast
 from ruda_torch._kernels.memory import clone, empty
 from ruda_torch._kernels.reductions import positions_along
-from ruda_torch._kernels.table import KERNELS, Tensor, along, axis_of, kernel, require
+from ruda_torch._kernels.table import KERNELS, Tensor, along, axis_of, check_fits, kernel, require
 
 FOLDS: dict[str, Any] = dict.fromkeys(("sum", "add", "mean"), "sum")
 FOLDS |= {"prod": "prod", "multiply": "prod", "amax": "max", "amin": "min"}
+UNSIGNED = {torch.int64: torch.uint64, torch.int32: torch.uint32}
+
+
+def _from_zero(index: Tensor) -> Tensor:
+    """The libraries count a negative index from the end, where torch refuses it. Read as unsigned, it is too large."""
+    require(index.dtype in UNSIGNED)
+    return index.view(UNSIGNED[index.dtype])
 
 
 def _key(indices: Sequence[Tensor]) -> tuple[Any, ...]:
@@ -78,7 +85,7 @@ def gather(x: Tensor, dim: int, index: Tensor, sparse_grad: bool = False) -> Ten
     if not index.numel():
         return empty(index.shape, x.dtype)
     source, at = _with_an_axis(x, index)
-    return ruprim.take_along_axis(_trimmed(source, at.shape, axis_of(x, dim)), at, dim).view(index.shape)
+    return ruprim.take_along_axis(_trimmed(source, at.shape, axis_of(x, dim)), _from_zero(at), dim).view(index.shape)
 
 
 @kernel("scatter_.src", "scatter_.value")
@@ -88,7 +95,8 @@ def scatter(x: Tensor, dim: int, index: Tensor, source: Any) -> Tensor:
         if isinstance(values, torch.Tensor):
             require(values.dtype is x.dtype)
             values = _trimmed(values, at.shape, None)
-        ruprim.put_along_axis(_trimmed(target, at.shape, axis_of(x, dim)), at, values, dim)
+        check_fits(values, x.dtype)
+        ruprim.put_along_axis(_trimmed(target, at.shape, axis_of(x, dim)), _from_zero(at), values, dim)
     return x
 
 
@@ -107,7 +115,16 @@ def index_add(x: Tensor, dim: int, index: Tensor, source: Tensor, alpha: float =
     require(source.dtype is x.dtype and index.dim() <= 1)
     target, at, values = _with_an_axis(x, index, source if alpha == 1 else source * alpha)
     require(values.shape == (*target.shape[: axis_of(x, dim)], len(at), *target.shape[axis_of(x, dim) + 1 :]))
-    return ruprim.scatter_add(target, at, values, dim).view(x.shape)
+    return ruprim.scatter_add(target, _from_zero(at), values, dim).view(x.shape)
+
+
+@kernel("index_copy_")
+def index_copy(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
+    (target, at, values), axis = _with_an_axis(x, index, source), axis_of(x, dim)
+    require(source.dtype is x.dtype and at.dtype is torch.int64 and at.dim() == 1)
+    require(values.shape == (*target.shape[:axis], len(at), *target.shape[axis + 1 :]))
+    view(target)[(*[slice(None)] * axis, view(_from_zero(at)))] = view(values)
+    return x
 
 
 @kernel("index_reduce")
@@ -119,7 +136,21 @@ def index_reduce(x: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str
 @kernel("index_select")
 def index_select(x: Tensor, dim: int, index: Tensor) -> Tensor:
     require(index.dim() <= 1)
-    return along(lambda x, axis: ruprim.take(x, _with_an_axis(index)[0], axis), x, dim)
+    return along(lambda x, axis: ruprim.take(x, _from_zero(*_with_an_axis(index)), axis), x, dim)
+
+
+@kernel("index_fill_.int_Tensor")
+def index_fill(x: Tensor, dim: int, index: Tensor, value: Tensor) -> Tensor:
+    """torch's decomposition needs the value in the dtype of `x`."""
+    require(not value.dim() and (x.is_complex() or not value.is_complex()))
+    return x.index_fill_(dim, index, value.to(x.dtype).item())
+
+
+@kernel("masked_select")
+def masked_select(x: Tensor, mask: Tensor) -> Tensor:
+    require(mask.dtype is torch.bool)
+    x, mask = torch.broadcast_tensors(x, mask)
+    return index(x, [mask]).flatten()
 
 
 @kernel("put_")
@@ -171,6 +202,7 @@ def _padding(mode: Any) -> Callable[..., Tensor]:
             mode != "reflect"
             or all(max(pair) < length for pair, length in zip(pairs, x.shape, strict=True) if max(pair))
         )
+        check_fits(value or 0, x.dtype)
         options = {"constant_values": value or 0} if mode == "constant" else {}
         padded = ruprim.pad(x, [(max(before, 0), max(after, 0)) for before, after in pairs] or 0, mode, **options)
         if min(widths, default=0) >= 0:
@@ -213,9 +245,10 @@ KERNELS |= {
     "scatter.value": lambda x, *rest: scatter(clone(x), *rest),
     "scatter_add": lambda x, dim, index, source: scatter_reduce(x, dim, index, source, "sum"),
     "take": ruprim.take,
-    "masked_select": lambda x, mask: index((both := torch.broadcast_tensors(x, mask))[0], [both[1]]).flatten(),
+    "index_copy": lambda x, *rest: index_copy(clone(x), *rest),
+    "index_fill.int_Tensor": lambda x, *rest: index_fill(clone(x), *rest),
     "embedding": lambda weight, ids, *_: (
-        rudnn.embedding(ids, weight) if weight.is_floating_point() else ruprim.take(weight, ids, 0)
+        rudnn.embedding(ids, weight) if weight.is_floating_point() else ruprim.take(weight, _from_zero(ids), 0)
     ),
     "embedding_dense_backward": _embedding_backward,
     "repeat_interleave.Tensor": _repeat_interleave,

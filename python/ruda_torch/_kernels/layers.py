@@ -50,6 +50,13 @@ def batch_norm(x: Tensor, weight: Tensor, bias: Tensor, mean: Tensor, variance: 
     return rudnn.batch_norm(x, mean, variance, weight, bias, *options), x.new_empty(0), x.new_empty(0)
 
 
+@kernel("native_group_norm")
+def group_norm(x: Tensor, *rest: Any) -> Any:
+    """In torch 2.14 the generic kernel fails on channels that come last."""
+    generic = torch._C.DispatchKey.CompositeExplicitAutograd
+    return torch.ops.aten.native_group_norm.default._op_dk(generic, x.contiguous(), *rest)
+
+
 def _window(function: Callable[..., Any], sized: int, **options: Any) -> Callable[..., Any]:
     return lambda x, *rest: function(x, *map(per_axis, rest[:sized]), *rest[sized:], **options)
 

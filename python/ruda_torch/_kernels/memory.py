@@ -10,7 +10,7 @@ import torch
 import ruda
 import ruprim
 from ruda._native.torch_device import assign, empty_strided, view
-from ruda_torch._kernels.table import KERNELS, Tensor, kernel
+from ruda_torch._kernels.table import KERNELS, Tensor, check_fits, kernel
 from ruda_torch._round_trip import round_trip
 
 aten, CPU = torch.ops.aten, torch._C.DispatchKey.CPU
@@ -25,7 +25,7 @@ VIEWS = [
 VIEWS += [aten.view_as_real.default, aten.view_as_complex.default, aten.set_.source_Storage, aten.set_.source_Tensor]
 VIEWS += [aten.set_.source_Storage_storage_offset]
 # Dtypes that Ruda lacks, which torch casts on its own side.
-FOREIGN = {torch.complex32, torch.float8_e4m3fn, torch.float8_e5m2}
+FOREIGN = {torch.complex32, *(dtype for name, dtype in vars(torch).items() if name.startswith("float8_"))}
 # A round trip is made of these.
 ESSENTIAL = {aten.empty.memory_format, aten.empty_strided.default, aten._copy_from.default, aten._to_copy.default}
 ESSENTIAL |= {aten.resize_.default, aten.clone.default, aten._local_scalar_dense.default}
@@ -72,6 +72,9 @@ def like(x: Tensor, dtype: Any = None, memory_format: Any = None) -> Tensor:
 @kernel("_copy_from")
 def copy_from(source: Tensor, target: Tensor, non_blocking: bool = False) -> Tensor:
     """It sees lazy conjugates and negatives, since making those real is itself a copy."""
+    if not isinstance(source, torch.Tensor):
+        wide = torch.float64 if isinstance(source, float) else torch.complex128 if isinstance(source, complex) else None
+        source = torch.tensor(source, dtype=wide, device="cpu")
     if source.dtype in FOREIGN and source.is_cpu:
         source = source.to(target.dtype)
     if target.is_cpu and (target.dtype in FOREIGN or target.data_ptr() % target.element_size()):
@@ -138,6 +141,7 @@ def fill(x: Tensor, value: Any) -> Tensor:
         if value.dim():
             raise RuntimeError(f"fill_ only supports a 0-dimension value tensor, but got one with {value.dim()}")
         return copy_from(value, x)
+    check_fits(value, x.dtype)
     # As in torch, an expanded tensor can be filled.
     assign(
         x
@@ -147,6 +151,13 @@ def fill(x: Tensor, value: Any) -> Tensor:
         ),
         value,
     )
+    return x
+
+
+@kernel("scalar_tensor")
+def scalar_tensor(value: Any, dtype: Any = None, **options: Any) -> Tensor:
+    """Unlike `fill_`, it lets a value become infinite."""
+    assign(x := empty((), dtype, **options), value)
     return x
 
 

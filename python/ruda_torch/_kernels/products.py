@@ -39,10 +39,24 @@ def addmv(y: Tensor, a: Tensor, x: Tensor, beta: float = 1, alpha: float = 1) ->
     return rublas.gemv(*_matrices((2, 1), a, x, y), alpha=alpha, beta=beta)
 
 
+@kernel("addr")
+def addr(c: Tensor, x: Tensor, y: Tensor, beta: float = 1, alpha: float = 1) -> Tensor:
+    """With no `alpha` a product would not read the vectors, whose NaNs torch passes on."""
+    require(x.dim() == y.dim() == 1 and x.is_floating_point() and alpha)
+    return _added(2)(c, x[:, None], y[None], beta, alpha)
+
+
 @kernel("addbmm")
 def addbmm(c: Tensor, a: Tensor, b: Tensor, beta: float = 1, alpha: float = 1) -> Tensor:
     require(a.dim() == b.dim() == 3 and a.shape[::2] == b.shape[:2])
     return _added(2)(c, a.transpose(0, 1).flatten(1), b.flatten(0, 1), beta, alpha)
+
+
+@kernel("addbmm_")
+def addbmm_in_place(c: Tensor, a: Tensor, b: Tensor, beta: float = 1, alpha: float = 1) -> Tensor:
+    """Unlike other in-place operators, it grows its target."""
+    result = addbmm(c, a, b, beta, alpha)
+    return c.resize_(result.shape).copy_(result)
 
 
 @kernel("linalg_solve_triangular")

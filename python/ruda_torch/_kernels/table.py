@@ -1,7 +1,10 @@
 """The table, and what its entries share."""
 
+import math
 from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar
+
+import torch
 
 Tensor: TypeAlias = Any
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -27,6 +30,14 @@ def require(condition: object) -> None:
     """Leaves the call to torch, which explains it or else makes it."""
     if not condition:
         raise NotImplementedError
+
+
+def check_fits(number: Any, dtype: Any) -> None:
+    """torch refuses a value that would become infinite or lose its imaginary part, where the libraries round it."""
+    if dtype.is_floating_point and not isinstance(number, torch.Tensor):
+        size = abs(number)
+        if number.imag or (size > 65504 and torch.finfo(dtype).max < size < math.inf):
+            raise RuntimeError(f"value {number} cannot be converted to type {dtype} without overflow")
 
 
 def of_floats(function: Callable[..., Any]) -> Callable[..., Any]:
