@@ -23,8 +23,8 @@ test-full: test
 lint: .venv/dev.stamp
 	cargo fmt --check
 	cargo clippy --locked --workspace --all-targets -- --deny warnings
-	cargo clippy --locked --package ruda --no-default-features --features blas,ccl,dnn,fft,op,prim,rand,sparse,tensor -- --deny warnings
-	cargo clippy --locked --package ruda --no-default-features --features blas,ccl,dnn,fft,op,prim,rand,sparse,tensor,ascend -- --deny warnings
+	cargo clippy --locked --package ruda --no-default-features --features blas,ccl,dnn,fft,graph,op,prim,rand,sparse,tensor -- --deny warnings
+	cargo clippy --locked --package ruda --no-default-features --features blas,ccl,dnn,fft,graph,op,prim,rand,sparse,tensor,ascend -- --deny warnings
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy

@@ -79,7 +79,8 @@ def test_the_support_page_is_current():
 
 
 @pytest.mark.parametrize("page", ["README.md", *sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.md"))])
-def test_the_examples_in_the_docs_run(page, request):
+def test_the_examples_in_the_docs_run(page, request, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     usable = [example for example in examples if "cuda:0" in ruda.devices() or '"cuda"' not in example]
     if page == "docs/ascend.md":

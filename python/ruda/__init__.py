@@ -32,6 +32,7 @@ from ruda._native import (
 )
 
 if TYPE_CHECKING:
+    from ruda import onnx as onnx
     from ruda import te as te
 
 __all__ = [
@@ -97,8 +98,8 @@ complex128 = DType("complex128")
 
 
 def __getattr__(name: str) -> object:
-    """`te` takes long to import, and most programs do not need it."""
-    if name == "te":
+    """These take long to import, and most programs do not need them."""
+    if name in ("onnx", "te"):
         return __import__(f"ruda.{name}", fromlist=[name])
     raise AttributeError(f"module 'ruda' has no attribute {name!r}")
 

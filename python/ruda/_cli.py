@@ -15,6 +15,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         if arguments[:1] == ["op"]:
             return int(importlib.import_module("ruda._op.commands").main(arguments[1:]))
+        if arguments[:1] == ["run"] or (arguments[:1] == ["precompile"] and _names_a_model(arguments)):
+            return int(getattr(importlib.import_module("ruda._models"), arguments[0])(arguments[1:]))
         options = _parser().parse_args(arguments)
         return options.run(options) or 0
     except KeyboardInterrupt:
@@ -23,6 +25,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         _progress.clear()
         print(f"ruda: {error}", file=sys.stderr)
         return 1
+
+
+def _names_a_model(arguments: Sequence[str]) -> bool:
+    """A script's own arguments may name one too."""
+    return next((own for own in arguments if own.endswith((".onnx", ".py"))), "").endswith(".onnx")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -50,13 +57,14 @@ def _parser() -> argparse.ArgumentParser:
     launch.set_defaults(run=lambda given: _launch.run(given.n, given.device, ["-m"] * given.is_module + given.script))
 
     commands.add_parser("op", help="write, build and run operators of your own")
+    commands.add_parser("run", help="run an ONNX model")
 
     precompile = commands.add_parser("precompile", help="fill the kernel cache with the commonest kernels")
     precompile.add_argument("--arch", help="such as sm_90 or Ascend310; default: that of the first accelerator")
     precompile.add_argument("--dtype", action="append", help="may be repeated; default: the tuned ones")
     precompile.add_argument("--shape", action="append", type=shape, help="on Ascend: such as 64x768; may be repeated")
     precompile.add_argument(
-        "program", nargs=argparse.REMAINDER, help="on Ascend: a script and its arguments, to compile what it needs"
+        "program", nargs=argparse.REMAINDER, help="MODEL.onnx, or on Ascend a script and its arguments"
     )
     precompile.set_defaults(run=lambda given: _precompile.run(given.arch, given.dtype, given.shape, given.program))
 

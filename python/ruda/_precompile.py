@@ -16,29 +16,40 @@ ASCEND_DTYPES = ["float16", "float32"]
 ASCEND_SHAPES = [(1024,), (256, 256)]
 
 
-def run(arch: str | None, dtypes: Sequence[str], shapes: Sequence[tuple[int, ...]], program: Sequence[str]) -> bool:
-    """Whether every kernel compiled."""
-    done = itertools.count(1)
-
-    def progress(total: int) -> None:
-        _progress.show(next(done), total, "compiling")
-
-    refusals: list[str] = []
-    if arch.startswith("Ascend") if arch else {device.type for device in ruda.devices()} == {"cpu", "ascend"}:
-        if arch:
-            # The calls are only listed, so they need no board.
-            os.environ["RUDA_ASCEND"] = "model"
+def run(arch: str | None, dtypes: Sequence[str], shapes: Sequence[tuple[int, ...]], program: Sequence[str]) -> int:
+    """The exit status."""
+    if is_for_ascend(arch):
         calls = _run_program(program) if program else _run_samples(dtypes or ASCEND_DTYPES, shapes or ASCEND_SHAPES)
-        total, refusals = _native.precompile_te(arch, bool(program), calls, progress)
-    elif shapes or program:
+        return for_ascend(arch, bool(program), calls)
+    if shapes or program:
         raise ValueError("CUDA's kernels are compiled for any shape, so only Ascend takes shapes or a program")
-    else:
-        total = _native.precompile(arch, dtypes or CUDA_DTYPES, progress)
+    return _report(_native.precompile(arch, dtypes or CUDA_DTYPES, _counter()), [])
+
+
+def is_for_ascend(arch: str | None) -> bool:
+    """A chip that is named needs no board, since the model stands in for it."""
+    if arch and arch.startswith("Ascend"):
+        os.environ["RUDA_ASCEND"] = "model"
+        return True
+    return not arch and {device.type for device in ruda.devices()} == {"cpu", "ascend"}
+
+
+def for_ascend(arch: str | None, runs: bool, calls: Callable[[], None]) -> int:
+    """Compiles what the calls need. Unless it `runs` them, their results are unspecified."""
+    return _report(*_native.precompile_te(arch, runs, calls, _counter()))
+
+
+def _counter() -> Callable[[int], None]:
+    done = itertools.count(1)
+    return lambda total: _progress.show(next(done), total, "compiling")
+
+
+def _report(total: int, refusals: Sequence[str]) -> int:
     _progress.clear()
     for refusal in refusals:
         print(f"ruda: {refusal}", file=sys.stderr)
     print(f"{total - len(refusals)} kernels are in {_native.cache_directory()}")
-    return not refusals
+    return 1 if refusals else 0
 
 
 def _run_samples(dtypes: Sequence[str], shapes: Sequence[tuple[int, ...]]) -> Callable[[], None]:

@@ -103,6 +103,14 @@ def test_reduce(device, dtype, op, unary):
     assert_near(result, 0.5 * exact + 2 * widened(c).T, dtype)
 
 
+def test_complex64_functions_that_are_computed_in_complex128(device):
+    z = random((3, 5000), "complex64")
+    x, exact = place(z, device), widened(z)
+    result = rutensor.elementwise(x, "ij", x, "ij", "ij", op="divide", unary=("sqrt", "exp"), alpha=(2, 1))
+    np.testing.assert_allclose(result.numpy(), 2 * np.sqrt(exact) / np.exp(exact), rtol=1e-6)
+    np.testing.assert_allclose(rutensor.reduce(x, "ij", "i", unary="exp").numpy(), np.exp(exact).sum(1), rtol=1e-5)
+
+
 def test_reductions_whose_function_changes_the_dtype(device):
     z = random((3, 50_000), "complex128")
     assert_near(rutensor.reduce(place(z, device), "ij", "i", op="max", unary="abs"), abs(z).max(1), "float64")

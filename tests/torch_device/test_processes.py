@@ -27,6 +27,10 @@ def test_behaviour(torch_device):
     rerun(torch_device, "on_device_behaviour.py", HERE / "on_device_arguments.py")
 
 
+def test_compile(torch_device):
+    rerun(torch_device, "on_device_compile.py")
+
+
 def test_models(torch_device, pytestconfig):
     pytest.importorskip("transformers")
     rerun(torch_device, "on_device_models.py", *["--full"] * pytestconfig.getoption("--full"))
@@ -37,16 +41,16 @@ def test_models_on_ascend(npu):
     rerun(npu, "on_device_models.py::test_float16")
 
 
-def verdicts(device, *options):
+def verdicts(script, *options):
     """How many operators got each verdict on torch's own samples. None may be wrong."""
     pytest.importorskip("expecttest")
-    rows = list(map(json.loads, run_python(HERE / "conformance.py", "--device", device, *options).stdout.splitlines()))
+    rows = list(map(json.loads, run_python(HERE / script, *options).stdout.splitlines()))
     assert [row for row in rows if row[1] in ("wrong", "error")] == []
     return collections.Counter(row[1] for row in rows)
 
 
 def test_a_share_of_torchs_own_samples(torch_device):
-    assert verdicts(torch_device, "--share", 0, 5)["native"] >= 90
+    assert verdicts("conformance.py", "--device", torch_device, "--share", 0, 5)["native"] >= 90
 
 
 @pytest.mark.full
@@ -67,12 +71,20 @@ def test_a_share_of_torchs_own_samples(torch_device):
     ],
 )
 def test_torchs_own_samples(torch_device, form, dtype, native):
-    assert verdicts(torch_device, "--form", form, "--dtype", dtype)["native"] >= native
+    assert verdicts("conformance.py", "--device", torch_device, "--form", form, "--dtype", dtype)["native"] >= native
 
 
 @pytest.mark.full
 def test_torchs_own_bad_samples(torch_device):
-    assert verdicts(torch_device, "--form", "error")["refused"] >= 190
+    assert verdicts("conformance.py", "--device", torch_device, "--form", "error")["refused"] >= 190
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    "options", ["", "--dtype bfloat16", "--dtype int64", "--dtype bool", "--dtype float64 --gradient"]
+)
+def test_torchs_own_samples_compiled(options):
+    assert verdicts("compiled_conformance.py", *options.split())["whole"] >= 100
 
 
 @pytest.mark.parametrize("place", ["ruda", pytest.param("torch's own", marks=pytest.mark.full)])

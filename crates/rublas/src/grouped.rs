@@ -2,13 +2,13 @@
 
 use std::ops::Range;
 
-use ruda_core::{Axes, Axis, DType, Device, Dims, Error, Kind, Layout, Named, Result, Scalar, ensure, error};
+use ruda_core::{Axes, Axis, DType, Device, Dims, Error, Kind, Layout, Named, Result, ensure, error};
 use ruda_tensor::{Tensor, check_output, common_device};
 
 use crate::{
     arrays::{deliver, detour},
     cpu,
-    gemm::{Matrix, Problem, sum_dtype},
+    gemm::{Matrix, Problem},
     kernel::Choice,
 };
 
@@ -83,10 +83,9 @@ impl Grouped<'_> {
         };
         let batch =
             Axes::from_slice(&[Axis { len: self.weights.shape()[0], strides: [0, self.weights.strides()[0], 0, 0] }]);
-        let (one, sum) = (Scalar::Bool(true), sum_dtype(self.a.dtype().promote(self.weights.dtype()), out_dtype));
         let [a, b] = [self.a, self.weights].map(|x| matrix(x.address(), x.layout(), x.dtype()));
         let out = matrix(out, out_layout, out_dtype);
-        Problem { batch, a, b, c: None, out, sum, alpha: one, beta: one, activation: None, tf32: false }
+        Problem::plain(batch, a, b, out)
     }
 
     /// The best first.

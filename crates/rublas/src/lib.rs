@@ -33,12 +33,14 @@ mod window;
 #[doc(hidden)]
 pub use ascend::gemm::{ACTIVATIONS, GEMM};
 #[doc(hidden)]
-pub use cpu::gemm::multiply_blocks;
+pub use cpu::gemm::{Panels, multiply_blocks};
 #[cfg(feature = "cuda")]
 #[doc(hidden)]
 pub use cuda::gemm::{common_kernels, gathered::gathered_matmul, windowed::WindowedProduct};
 #[doc(hidden)]
 pub use gathered::can_gather;
+#[doc(hidden)]
+pub use gemm::lie_alike;
 pub use gemm::{Gemm, linear, matmul};
 pub use grouped::grouped_matmul;
 pub use int4::{Int4Parts, Int4Weight, int4_matmul, quantize_int4};

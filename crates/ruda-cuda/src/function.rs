@@ -7,7 +7,7 @@ use parking_lot::RwLock;
 use ruda_core::Result;
 use rustc_hash::FxBuildHasher;
 
-use crate::{Arch, Binary, Gpu, Source, Stream, driver::cu};
+use crate::{Arch, Binary, Gpu, Source, Stream, driver::cu, graph};
 
 /// The compile-time parameters of a kernel.
 pub trait Template: Clone + Eq + Hash {
@@ -138,6 +138,12 @@ impl Function {
     pub unsafe fn launch(self, stream: Stream, launch: Launch, arguments: &[Argument]) -> Result<()> {
         let gpu = stream.gpu();
         gpu.raise_fault()?;
+        let launch =
+            Launch { overlaps_previous: launch.overlaps_previous && gpu.limits.arch >= Arch::HOPPER, ..launch };
+        // SAFETY: by the contract.
+        if let Some(outcome) = graph::recorded(|recorder| unsafe { recorder.launch(self.0, launch, arguments) }) {
+            return outcome;
+        }
         let _bound = gpu.bind()?;
         let mut overlap = sys::CUlaunchAttribute {
             id: sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
@@ -154,7 +160,7 @@ impl Function {
             sharedMemBytes: launch.shared_memory as u32,
             hStream: stream.handle() as _,
             attrs: &mut overlap,
-            numAttrs: (launch.overlaps_previous && gpu.limits.arch >= Arch::HOPPER).into(),
+            numAttrs: launch.overlaps_previous.into(),
         };
         // SAFETY: by the contract; the driver only reads the arguments, and before it returns.
         unsafe { cu!(cuLaunchKernelEx(&config, self.0 as _, arguments.as_ptr().cast_mut().cast(), ptr::null_mut())) }

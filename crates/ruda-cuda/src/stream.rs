@@ -3,12 +3,12 @@
 use std::ptr;
 
 use cudarc::driver::sys::{self, CUresult};
-use ruda_core::Result;
+use ruda_core::{Result, error};
 
 use crate::{
     Gpu,
     driver::{check, cu},
-    driver_version,
+    driver_version, graph,
 };
 
 /// The first driver that can record an event for a whole context.
@@ -112,6 +112,10 @@ impl Stream {
     /// # Safety
     /// Both ranges are valid, and `target` stays so until the stream reaches the copy.
     pub unsafe fn upload(self, target: usize, source: usize, bytes: usize) -> Result<()> {
+        // SAFETY: by the contract.
+        if let Some(outcome) = graph::recorded(|recorder| unsafe { recorder.upload(self, target, source, bytes) }) {
+            return outcome;
+        }
         let _bound = self.gpu.bind()?;
         let (mut kind, mut attribute) = (0u32, sys::CUpointer_attribute::CU_POINTER_ATTRIBUTE_MEMORY_TYPE);
         // SAFETY: by the contract; the attribute is 32 bits.
@@ -129,6 +133,7 @@ impl Stream {
     /// # Safety
     /// Both ranges are valid.
     pub unsafe fn download(self, target: usize, source: usize, bytes: usize) -> Result<()> {
+        graph::recorded(|_| Err(error!(Unsupported, "a graph cannot read results back"))).transpose()?;
         let _bound = self.gpu.bind()?;
         // SAFETY: by the contract.
         unsafe { cu!(cuMemcpyDtoHAsync_v2(target as _, source as _, bytes, self.handle as _))? };
@@ -140,6 +145,10 @@ impl Stream {
     /// # Safety
     /// The range stays valid until the stream reaches it.
     pub unsafe fn zero(self, target: usize, bytes: usize) -> Result<()> {
+        // SAFETY: by the contract.
+        if let Some(outcome) = graph::recorded(|recorder| unsafe { recorder.zero(target, bytes) }) {
+            return outcome;
+        }
         let _bound = self.gpu.bind()?;
         // SAFETY: by the contract.
         unsafe { cu!(cuMemsetD8Async(target as _, 0, bytes, self.handle as _)) }
@@ -150,6 +159,10 @@ impl Stream {
     /// # Safety
     /// Both ranges stay valid until the stream reaches the copy.
     pub unsafe fn copy(self, target: usize, source: usize, bytes: usize) -> Result<()> {
+        // SAFETY: by the contract.
+        if let Some(outcome) = graph::recorded(|recorder| unsafe { recorder.copy(target, source, bytes) }) {
+            return outcome;
+        }
         let _bound = self.gpu.bind()?;
         // SAFETY: by the contract; unified addressing tells the driver where each range is.
         unsafe { cu!(cuMemcpyAsync(target as _, source as _, bytes, self.handle as _)) }

@@ -6,6 +6,7 @@ mod device;
 mod dtype;
 mod failure;
 mod fallback;
+mod graph;
 mod interop;
 mod kernel;
 mod operators;
@@ -49,6 +50,7 @@ mod _native {
         dtype::PyDType,
         failure::{DeviceError, UnsupportedError},
         fallback::{HostFallbackWarning, host_fallbacks},
+        graph::networks,
         kernel::{PyKernel, cache_directory, cuda_versions, precompile},
         rublas::{
             PyGroupedMatmul, PyInt4Matmul, PyInt4Weight, PyMatmul, PyMatmulConfig, asum, axpy, cross, dot, gemm, gemv,
@@ -82,7 +84,7 @@ mod _native {
         {
             ruda::ascend::set_default_interpreter(python);
         }
-        for library in ["ruccl", "rudnn", "rufft", "rurand", "rusparse", "rutensor", "te", "torch_device"] {
+        for library in ["graph", "ruccl", "rudnn", "rufft", "rurand", "rusparse", "rutensor", "te", "torch_device"] {
             sys.getattr("modules")?.set_item(format!("ruda._native.{library}"), module.getattr(library)?)?;
         }
         ruda::set_fallback_handler(fallback::warn);

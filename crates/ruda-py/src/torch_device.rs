@@ -9,7 +9,7 @@ use ruda::{
     Layout, Tensor,
     ruprim::{Formula, Function},
 };
-use ruda_core::{broadcast_shapes, ensure, error};
+use ruda_core::{broadcast_shapes, ensure};
 use ruda_tensor::{Detour, check_output};
 
 use crate::{
@@ -103,14 +103,6 @@ fn assign(target: Object, source: Object) -> Outcome<()> {
     Ok(py.detach(|| target.assign(&source))?)
 }
 
-fn function_named(name: &str) -> ruda::Result<Function> {
-    Function::ALL
-        .iter()
-        .copied()
-        .find(|function| function.name() == name)
-        .ok_or_else(|| error!(Value, "there is no {name}"))
-}
-
 /// `joins[1](joins[0](a, b), c)` in one pass. Each array is scaled first, and the first may have a function before that.
 #[pyfunction]
 #[pyo3(signature = (arrays, scales, joins, out=None, first=None))]
@@ -123,8 +115,8 @@ fn formula<'py>(
     first: Option<&str>,
 ) -> Array<'py> {
     let scales = scales.iter().map(|scale| scalar::number("a scale", scale)).collect::<Outcome<Vec<_>>>()?;
-    let joins = joins.iter().map(|name| function_named(name)).collect::<ruda::Result<Vec<_>>>()?;
-    let first = first.map(function_named).transpose()?;
+    let joins = joins.iter().map(|name| name.parse()).collect::<ruda::Result<Vec<_>>>()?;
+    let first = first.map(str::parse::<Function>).transpose()?;
     let compute = |arrays: &[&Tensor], out: Option<&Tensor>| {
         let shape = arrays
             .iter()

@@ -48,13 +48,18 @@ pub fn measure_workspace(device: Device, body: impl FnOnce() -> Result<()>) -> R
 
 /// Runs `body`, which lets no new tensor out. The workspace is contiguous and writable.
 pub fn within_workspace(device: Device, workspace: Option<&Tensor>, body: impl FnOnce() -> Result<()>) -> Result<()> {
+    try_workspace(device, workspace, body).map(drop)
+}
+
+/// The same, and returns the workspace that would have been enough.
+pub fn try_workspace(device: Device, workspace: Option<&Tensor>, body: impl FnOnce() -> Result<()>) -> Result<usize> {
     let aligned = |workspace: &Tensor| {
         let skipped = workspace.address.next_multiple_of(ALIGNMENT) - workspace.address;
         let len = (workspace.size() * workspace.dtype.size()).saturating_sub(skipped);
         Layout::contiguous(&[len])
             .map(|layout| Tensor { dtype: DType::U8, ..workspace.clone() }.view(layout, skipped as isize))
     };
-    run(device, workspace.map(aligned).transpose()?, body).map(drop)
+    run(device, workspace.map(aligned).transpose()?, body)
 }
 
 /// Runs one turn of a loop, which lets no new tensor out, so that the next can have the same part of a workspace.

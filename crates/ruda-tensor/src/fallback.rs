@@ -1,6 +1,6 @@
 //! Counting and reporting the calls that go through the host.
 
-use std::{collections::BTreeMap, env, sync::OnceLock};
+use std::{cell::Cell, collections::BTreeMap, env, sync::OnceLock};
 
 use parking_lot::Mutex;
 use ruda_core::{Device, Result, error};
@@ -10,6 +10,16 @@ pub type FallbackHandler = fn(message: &str) -> Result<()>;
 
 static HANDLER: OnceLock<FallbackHandler> = OnceLock::new();
 static COUNTS: Mutex<BTreeMap<String, u64>> = Mutex::new(BTreeMap::new());
+
+thread_local! {
+    static TRIPS: Cell<u64> = const { Cell::new(0) };
+}
+
+/// How often this thread has gone through the host.
+#[doc(hidden)]
+pub fn trips_through_host() -> u64 {
+    TRIPS.get()
+}
 
 /// How often each operation has gone through the host, by names such as `ruprim.sort`.
 pub fn host_fallbacks() -> BTreeMap<String, u64> {
@@ -35,6 +45,7 @@ pub fn note_fallback(operation: String, device: Device, reason: &str) -> Result<
             None => eprintln!("ruda: {message}"),
         }
     }
+    TRIPS.set(TRIPS.get() + 1);
     *COUNTS.lock().entry(operation).or_default() += 1;
     Ok(())
 }

@@ -26,6 +26,8 @@ pub use ruda_core::{
     c64, c128, f16,
 };
 pub use ruda_cpu::{add_package_directories, num_threads, set_num_threads};
+#[cfg(feature = "graph")]
+pub use ruda_graph as graph;
 #[cfg(feature = "op")]
 pub use ruda_op as op;
 pub use ruda_tensor::{

@@ -68,6 +68,8 @@ pub use attention::{Alignment, Attention, AttentionGradients, PagedCache};
 pub use call::Gradients;
 pub use channel_norm::{BatchNorm, GroupNorm};
 pub use conv::Convolution;
+#[doc(hidden)]
+pub use conv::Packing;
 pub use dropout::Dropout;
 pub use embedding::Embedding;
 pub use experts::{ExpertGradients, Experts};

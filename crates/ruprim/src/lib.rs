@@ -55,7 +55,7 @@ pub use count::{Bins, bincount, histogram};
 pub use cuda::common_kernels;
 pub use elementwise::{Apply, Function, clip, functions::*, round, r#where};
 #[doc(hidden)]
-pub use elementwise::{Brief, BriefOperand, Formula};
+pub use elementwise::{Brief, BriefOperand, Expression, Formula, Term};
 #[doc(hidden)]
 pub use lookup::{as_indices, check_range};
 pub use pad::{Padding, pad};

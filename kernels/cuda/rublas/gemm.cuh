@@ -1,7 +1,7 @@
 // What the matrix multiplication kernels share: the problem, the order of tiles and the epilogue.
 //
-// Macros: A_TYPE, B_TYPE, SUM_TYPE and OUT_TYPE; C_TYPE if there is an addend; ACTIVATION (identity, relu, gelu or
-// silu); CONJUGATE_A and CONJUGATE_B; A_ALONG_K and B_ALONG_K, which say that an operand's shorter stride is along k;
+// Macros: A_TYPE, B_TYPE, SUM_TYPE and OUT_TYPE; C_TYPE if there is an addend; RESIDUAL; ACTIVATION (identity, relu,
+// gelu or silu); CONJUGATE_A and CONJUGATE_B; A_ALONG_K and B_ALONG_K, which say that an operand's shorter stride is along k;
 // OFFSET_TYPE if runs of the rows of a each meet their own b; WINDOW_RANK if a is the windows of images.
 #pragma once
 #include "rublas/windows.cuh"
@@ -40,6 +40,8 @@ struct Problem {
   u64 inner_batches, batches;
   // Part p sums the steps of k from p * part_depth, and writes them p * part_stride further on.
   i64 parts, part_depth, part_stride;
+  // The bytes from an element of the result to that of the residual.
+  i64 residual;
   // In a grouped product, the batch is that of b alone, and these are the rows at which each step starts.
   u64 offsets;
   i64 offset_stride;
@@ -177,15 +179,23 @@ INLINE T conjugate_if(T x) {
   return x;
 }
 
-// The result's element, before its cast. An element past the edge reads the addend at the edge.
 template <class Index>
-INLINE Sum finish(const Problem& p, Batch batch, Index row, Index column, Sum sum) {
+INLINE const Out* residual_at(const Problem& p, Batch batch, Index row, Index column) {
+  const Out* result = p.out.at<Out>(batch, min(row, Index(p.m - 1)), min(column, Index(p.n - 1)));
+  return reinterpret_cast<const Out*>(reinterpret_cast<const u8*>(result) + p.residual);
+}
+
+// The result's element, before its cast. An element past the edge reads the addends at the edge. A kernel may have
+// fetched the residual's element already.
+template <class Index>
+INLINE Sum finish(const Problem& p, Batch batch, Index row, Index column, Sum sum, const Out* residual = nullptr) {
   // A complex one would turn an infinite part into NaN.
   if (!(is_complex<Sum> && p.alpha_is_one)) sum = add_product(Sum{}, p.alpha, sum);
 #ifdef C_TYPE
   const Sum addend = cast<Sum>(load(p.c.at<C_TYPE>(batch, min(row, Index(p.m - 1)), min(column, Index(p.n - 1)))));
   sum = is_complex<Sum> && p.beta_is_one ? add(sum, addend) : add_product(sum, p.beta, addend);
 #endif
+  if constexpr (RESIDUAL) sum = add(sum, cast<Sum>(residual ? *residual : *residual_at(p, batch, row, column)));
   return ACTIVATION(sum);
 }
 

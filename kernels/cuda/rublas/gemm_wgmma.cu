@@ -74,10 +74,49 @@ INLINE void produce(const Problem& p, const TensorMap& a, const TensorMap& b, Sh
   for (int i = 0; CLUSTER > 1 && i < STAGES; ++i, ring.advance()) shared.drained[ring.stage].wait(ring.parity ^ 1);
 }
 
+// A chunk of the residual, as a warp fetches it: eight lanes take each row, 16 bytes each.
+struct Residual {
+  static constexpr bool kIsStaged = RESIDUAL && STORE_BY_TMA;
+  static constexpr int kRun = 16 / sizeof(Out);
+  Vector<Out, kRun> held[4];
+
+  INLINE void fetch(const Problem& p, const Tile& tile, int first_row, int first_column) {
+    const int lane = threadIdx.x % 32, column = first_column + lane % 8 * kRun;
+    if (!kIsStaged || column >= min(tile.column + TILE_COLUMNS, int(p.n))) return;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const Out* run = residual_at(p, tile.batch, first_row + 4 * i + lane / 8, column);
+      held[i] = *reinterpret_cast<const Vector<Out, kRun>*>(run);
+    }
+  }
+
+  INLINE void stage(u8* buffer) const {
+    if constexpr (kIsStaged) {
+      const int lane = threadIdx.x % 32;
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        *reinterpret_cast<Vector<Out, kRun>*>(buffer + swizzled(4 * i + lane / 8, lane % 8 * 16)) = held[i];
+      }
+      __syncwarp();
+    }
+  }
+
+  // Asks for a tile's rows early, so that they are in the level 2 cache when its sums are done.
+  INLINE static void request(const Problem& p, const Tile& tile, int first_row) {
+    constexpr int kLine = 128 / sizeof(Out);
+    for (int column = threadIdx.x % 2 * kLine; kIsStaged && column < TILE_COLUMNS; column += 2 * kLine) {
+      const Out* line = residual_at(p, tile.batch, first_row + int(threadIdx.x % 32 / 2), tile.column + column);
+      asm volatile("prefetch.global.L2 [%0];" ::"l"(line));
+    }
+  }
+};
+
 // Stores a warp's 16 rows through its own buffers, so that it waits for no other warp.
 INLINE void store_rows(const Problem& p, const TensorMap& out, const Tile& tile, int first_row,
                        const Sum (&sums)[TILE_COLUMNS / 2], u8 (&buffers)[kStoreBuffers][16 * 128], u32& stores) {
   const int lane = threadIdx.x % 32;
+  Residual residual;
+  residual.fetch(p, tile, first_row, tile.column);
 #pragma unroll 1
   for (int chunk = 0; chunk < min(TILE_COLUMNS, int(p.n) - tile.column); chunk += kStoreColumns) {
     const int first_column = tile.column + chunk;
@@ -91,14 +130,18 @@ INLINE void store_rows(const Problem& p, const TensorMap& out, const Tile& tile,
     u8* buffer = buffers[stores++ % kStoreBuffers];
     if (STORE_BY_TMA && lane == 0) await_store_reads<kStoreBuffers - 1>();
     __syncwarp();
+    residual.stage(buffer);
+    residual.fetch(p, tile, first_row, first_column + kStoreColumns);
 #pragma unroll
     for (int pair = 0; pair < kStoreColumns / 4; ++pair) {
       const int row = lane / 4 + pair % 2 * 8, column = pair / 2 * 8 + lane % 4 * 2;
+      auto& slot = *reinterpret_cast<Vector<Out, 2>*>(buffer + swizzled(row, column * sizeof(Out)));
+      const Vector<Out, 2> staged = slot;
       const auto element = [&](int i) {
-        return finish(p, tile.batch, first_row + row, first_column + column + i, chosen[2 * pair + i]);
+        const Out* own = Residual::kIsStaged ? staged.at + i : nullptr;
+        return finish(p, tile.batch, first_row + row, first_column + column + i, chosen[2 * pair + i], own);
       };
-      *reinterpret_cast<Vector<Out, 2>*>(buffer + swizzled(row, column * sizeof(Out))) =
-          cast_pair<Out>(element(0), element(1));
+      slot = cast_pair<Out>(element(0), element(1));
     }
     if (STORE_BY_TMA) publish_shared_writes();
     __syncwarp();
@@ -140,6 +183,7 @@ INLINE void consume(const Problem& p, const TensorMap& out, Shared& shared, int 
       return;
     }
     u32 previous = 0;
+    Residual::request(p, tile, tile.row + 16 * warp);
     pin(sums);
 #pragma unroll 1
     for (int step = 0; step < tile.depth; step += kDepth, ring.advance()) {

@@ -14,6 +14,14 @@ struct Constants {
 };
 
 template <class T>
+INLINE T literal(u64 low, u64 high) {
+  const u64 words[] = {low, high};
+  T value;
+  memcpy(&value, words, sizeof value);
+  return value;
+}
+
+template <class T>
 INLINE T unchanged(T x) {
   return x;
 }

@@ -37,16 +37,17 @@ def _attributes(settings: Sequence[str]) -> dict[str, Any]:
     return {name: _literal(value) for name, _, value in (setting.partition("=") for setting in settings)}
 
 
-def find(name: str, arguments: str | None = None) -> te.Operator:
-    """A built-in or registered name, `file.py:function`, or `module:function`."""
+def named(name: str) -> Any:
+    """What has a built-in or registered name, `file.py:function`, or `module:function`."""
     source, _, function = name.rpartition(":")
     if not source:
         entries = importlib.metadata.entry_points(group=ENTRY_POINTS, name=name)
-        found = _builtin().get(name) or next((entry.load() for entry in entries), None)
-    else:
-        found = getattr(
-            read_module(source) if source.endswith(".py") else importlib.import_module(source), function, None
-        )
+        return _builtin().get(name) or next((entry.load() for entry in entries), None)
+    return getattr(read_module(source) if source.endswith(".py") else importlib.import_module(source), function, None)
+
+
+def find(name: str, arguments: str | None = None) -> te.Operator:
+    found = named(name)
     if isinstance(found, te.Operator):
         return found
     if not inspect.isfunction(found):

@@ -201,7 +201,10 @@ def lerp(a: Tensor, b: Tensor, weight: float, out: Tensor = None) -> Tensor:
 def _add_product(join: str) -> Kernel:
     def call(x: Tensor, a: Tensor, b: Tensor, value: Any = 1, out: Tensor = None) -> Tensor:
         operands = _alike(a, b, x)
-        require(_can_scale(operands[0].dtype, value) and (join != "divide" or operands[0].is_floating_point()))
+        require(
+            _can_scale(operands[0].dtype, value)
+            and (join != "divide" or operands[0].is_floating_point() or operands[0].is_complex())
+        )
         return formula(operands, (value, 1, 1), (join, "add"), out)
 
     return call

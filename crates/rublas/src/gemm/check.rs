@@ -159,7 +159,7 @@ impl Checked<'_> {
             (a.columns, b.rows, alpha) = (0, 0, Scalar::Bool(true));
         }
         let (activation, tf32) = (call.activation, call.precision == Precision::Tf32);
-        let mut problem = Problem { batch, a, b, c, out, sum, alpha, beta, activation, tf32 };
+        let mut problem = Problem { batch, a, b, c, out, sum, alpha, beta, residual: None, activation, tf32 };
         problem.fold_batch();
         problem
     }

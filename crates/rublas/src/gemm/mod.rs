@@ -1,12 +1,16 @@
 //! Matrix multiplication: the calls, and their dispatch to a backend.
 
 mod check;
+mod fused;
 mod problem;
 
 use std::fmt;
 
 use check::Checked;
 pub(crate) use check::sum_dtype;
+#[cfg(feature = "cuda")]
+pub(crate) use fused::distance;
+pub use fused::lie_alike;
 pub(crate) use problem::{Matrix, Problem};
 use ruda_core::{Backend, DType, Device, Named, Result, Scalar, Support};
 use ruda_tensor::{Detour, Tensor};
@@ -166,13 +170,17 @@ impl<'a> Gemm<'a> {
         if out.size() == 0 {
             return Ok(());
         }
-        let problem = checked.problem(out.address(), out.strides());
-        let config = Config::best(&problem, checked.device)?;
-        let workspace = match config.workspace_bytes(&problem) {
+        self.run_problem(&checked.problem(out.address(), out.strides()), out)
+    }
+
+    #[inline]
+    fn run_problem(&self, problem: &Problem, out: &Tensor) -> Result<()> {
+        let config = Config::best(problem, out.device())?;
+        let workspace = match config.workspace_bytes(problem) {
             0 => None,
-            bytes => Some(Tensor::empty(&[bytes], DType::U8, checked.device)?),
+            bytes => Some(Tensor::empty(&[bytes], DType::U8, out.device())?),
         };
-        self.launch(&problem, config, out, workspace.as_ref())
+        self.launch(problem, config, out, workspace.as_ref())
     }
 
     /// Each element of the addend is read just before the same element of the result is written.

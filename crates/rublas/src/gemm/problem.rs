@@ -3,6 +3,7 @@
 use std::{mem, ops::Range};
 
 use ruda_core::{Axes, DType, Scalar, offsets_at};
+use ruda_tensor::cpu::Block;
 
 use crate::Activation;
 
@@ -20,6 +21,12 @@ pub(crate) struct Matrix {
 }
 
 impl Matrix {
+    #[inline]
+    pub(crate) fn of_block(Block { start, dtype, strides }: Block, rows: usize, columns: usize) -> Self {
+        let [row_stride, column_stride] = strides;
+        Self { address: start as usize, dtype, rows, columns, row_stride, column_stride, conjugate: false }
+    }
+
     /// A row-major matrix whose rows are `pitch` elements apart.
     #[inline]
     pub(crate) fn row_major(address: usize, dtype: DType, rows: usize, columns: usize, pitch: usize) -> Self {
@@ -60,7 +67,7 @@ impl Matrix {
     }
 }
 
-/// `out = activation(alpha * a @ b + beta * c)` for each step of `batch`.
+/// `out = activation(alpha * a @ b + beta * c + residual)` for each step of `batch`.
 ///
 /// `out` is not empty, and overlaps nothing but a `c` that is the same view.
 #[derive(Clone, Debug)]
@@ -75,12 +82,21 @@ pub(crate) struct Problem {
     pub(crate) sum: DType,
     pub(crate) alpha: Scalar,
     pub(crate) beta: Scalar,
+    /// The bytes from each element of `out` to one of its dtype, which is added before the activation.
+    pub(crate) residual: Option<isize>,
     pub(crate) activation: Option<Activation>,
     #[cfg_attr(not(any(feature = "cuda", feature = "ascend")), expect(dead_code))]
     pub(crate) tf32: bool,
 }
 
 impl Problem {
+    /// `out = a @ b`.
+    #[inline]
+    pub(crate) fn plain(batch: Axes<4>, a: Matrix, b: Matrix, out: Matrix) -> Self {
+        let (sum, one) = (super::sum_dtype(a.dtype.promote(b.dtype), out.dtype), Scalar::Bool(true));
+        Self { batch, a, b, c: None, out, sum, alpha: one, beta: one, residual: None, activation: None, tf32: false }
+    }
+
     /// `[m, n, k]`.
     #[inline]
     pub(crate) fn sizes(&self) -> [usize; 3] {

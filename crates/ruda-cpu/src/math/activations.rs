@@ -2,7 +2,8 @@
 
 use std::f64::consts::FRAC_1_SQRT_2;
 
-use super::{Real, exp, normal_cdf};
+use super::{Real, exp, normal_cdf, single::quick_normal_cdf};
+use crate::MultiplyAdd;
 
 /// `max(x, 0)`, keeping NaN.
 #[inline(always)]
@@ -21,6 +22,12 @@ pub fn gelu_gate<T: Real>(x: T) -> T {
 #[inline(always)]
 pub fn gelu<T: Real>(x: T) -> T {
     x * gelu_gate(x)
+}
+
+/// The same for a product's sums, whose own rounding hides the far tail.
+#[inline(always)]
+pub fn quick_gelu<T: Real>(x: T, fused: MultiplyAdd) -> T {
+    if T::SINGLE { x * T::of(quick_normal_cdf(x.to_f32().unwrap_or_default(), fused).into()) } else { gelu(x) }
 }
 
 /// `x / (1 + e^-x)`.

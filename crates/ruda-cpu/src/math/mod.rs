@@ -7,7 +7,7 @@ mod exponential;
 mod logarithmic;
 mod single;
 
-pub use activations::{gelu, gelu_gate, relu, silu};
+pub use activations::{gelu, gelu_gate, quick_gelu, relu, silu};
 pub use exponential::{cosh, decay, exp, expm1, sigmoid, sinh, tanh};
 pub use logarithmic::{acosh, asinh, atanh, log, log1p, log2, logaddexp};
 use num_traits::Float;

@@ -2,7 +2,8 @@
 
 use std::{f32::consts, f64::consts as wide};
 
-use super::{Real, exp, log, nearest_integer, polynomial, taylor};
+use super::{Real, decay, exp, log, nearest_integer, polynomial, taylor};
+use crate::MultiplyAdd;
 
 /// [`sin`], [`cos`] and [`tan`] are wrong for finite angles that are larger than this.
 pub const MAX_ANGLE: f32 = (1 << 20) as f32;
@@ -147,23 +148,35 @@ pub fn erf(x: f32) -> f32 {
     if a < 1.0 { a + a * polynomial(&NEAR, a * a) } else { 1.0 - exp(polynomial(&FAR, a - 1.0)) }.copysign(x)
 }
 
+/// A least-squares fit of the normal tail over `t * exp(-x * x / 2)`, for |x| up to 14.2, where it underflows.
+const TAIL: [f64; 10] = [
+    0.099_742_25,
+    0.099_605_52,
+    0.094_547_205,
+    0.076_675_04,
+    0.072_640_69,
+    0.039_798_513,
+    -0.005_358_573,
+    0.077_944_56,
+    -0.074_387_33,
+    0.018_792_134,
+];
+
 /// The standard normal distribution function, with a relative error below `(8 + x * x) * 2^-24`.
 #[inline(always)]
 pub fn normal_cdf(x: f32) -> f32 {
-    // A least-squares fit of the tail over `t * exp(-x * x / 2)`, for |x| up to 14.2, where it underflows.
-    const TAIL: [f64; 10] = [
-        0.099_742_25,
-        0.099_605_52,
-        0.094_547_205,
-        0.076_675_04,
-        0.072_640_69,
-        0.039_798_513,
-        -0.005_358_573,
-        0.077_944_56,
-        -0.074_387_33,
-        0.018_792_134,
-    ];
     let t = 1.0 / (1.0 + 0.25 * x.abs());
     let tail = t * polynomial(&TAIL, t) * exp(-0.5 * x * x);
+    if x < 0.0 { tail } else { 1.0 - tail }
+}
+
+/// The same in half the instructions, but zero where it is below 1e-35.
+#[inline(always)]
+pub(super) fn quick_normal_cdf(x: f32, fused: MultiplyAdd) -> f32 {
+    let (t, mut fit) = (1.0 / fused.of(0.25, x.abs(), 1.0), TAIL[TAIL.len() - 1] as f32);
+    for index in (0..TAIL.len() - 1).rev() {
+        fit = fused.of(fit, t, TAIL[index] as f32);
+    }
+    let tail = t * fit * decay(-0.5 * x * x, fused);
     if x < 0.0 { tail } else { 1.0 - tail }
 }

@@ -7,7 +7,6 @@ mod map;
 pub mod probes;
 mod program;
 mod recording;
-mod scratch;
 mod strided;
 mod transfer;
 mod user_kernel;

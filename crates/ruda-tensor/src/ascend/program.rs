@@ -1,16 +1,11 @@
 //! A call as a list of launches and copies. Building one touches no device, so a call can still be declined.
 
-use ruda_ascend::{ALIGNMENT, BLOCK_BYTES, Entry, Kernel, Region, Signature, exclusively};
+use ruda_ascend::{ALIGNMENT, BLOCK_BYTES, Entry, Kernel, Region, Signature, exclusively, padded};
 use ruda_core::{DType, Device, Dims, ErrorKind, Result, Scalar, error};
 use serde_json::Value;
 
-use super::{
-    Array,
-    array::Place,
-    bucket, declined, npu, recording,
-    scratch::{Piece, lay_out},
-};
-use crate::{Stream, Tensor};
+use super::{Array, array::Place, bucket, declined, npu, recording};
+use crate::{Piece, Stream, Tensor, lay_out};
 
 const MAX_RANK: usize = 8;
 const MAX_ELEMENTS: usize = i32::MAX as usize;
@@ -38,6 +33,10 @@ pub(super) enum Code {
     Source(Signature),
     /// With its scalar arguments.
     Loaded(&'static Kernel, Vec<u8>),
+}
+
+fn room(bytes: usize) -> usize {
+    padded(bytes).next_multiple_of(ALIGNMENT)
 }
 
 impl Program {
@@ -132,7 +131,7 @@ impl Program {
     /// The workspace that [`Program::run`] can use. This compiles the kernels, which may need some of their own.
     pub fn workspace_bytes(mut self) -> Result<usize> {
         self.load_kernels()?;
-        Ok(lay_out(&self.pieces).1 + ALIGNMENT)
+        Ok(lay_out(&self.pieces, room).1 + ALIGNMENT)
     }
 
     /// Queues the steps on the current stream. The scratch is in `workspace` if that is large enough.
@@ -141,7 +140,7 @@ impl Program {
         if !self.load_kernels()? {
             return Ok(());
         }
-        let (offsets, bytes) = lay_out(&self.pieces);
+        let (offsets, bytes) = lay_out(&self.pieces, room);
         let lent = workspace.filter(|lent| lent.size() * lent.dtype().size() >= bytes + ALIGNMENT).cloned();
         let scratch = lent.map(Ok).or_else(|| (bytes > 0).then(|| Tensor::empty(&[bytes], DType::U8, self.device)));
         self.written.extend(scratch.transpose().map_err(|error| match error.kind() {

@@ -99,7 +99,10 @@ impl Program {
     /// So many elements that lie end to end from a tensor's first.
     fn load_run(&mut self, tensor: &Tensor, len: usize) -> Result<Array> {
         self.read.push(tensor.clone());
-        let (aligned, skipped) = aligned_start(tensor, tensor.ascend_buffer()?.end);
+        // What follows the run in its buffer may be what a kernel writes, which that kernel must not read too.
+        let (buffer, end) = (tensor.ascend_buffer()?, tensor.address() + len * tensor.dtype().size());
+        let end = if end < buffer.contents.end { end.next_multiple_of(ALIGNMENT).min(buffer.end) } else { buffer.end };
+        let (aligned, skipped) = aligned_start(tensor, end);
         let mut run = aligned.clone();
         if skipped > 0 {
             let words = skipped + len * tensor.dtype().size() / aligned.dtype.size();

@@ -4,7 +4,7 @@ use rublas::{GEMM, arrays::shaped};
 use ruda_core::{DType, Result, Scalar};
 use ruda_tensor::{
     Tensor,
-    ascend::{Program, declined, json},
+    ascend::{Array, Program, declined, json},
 };
 
 use super::{BLOCK, IMAGES, blocked, paddings, store_unblocked};
@@ -14,8 +14,8 @@ use crate::{
 };
 
 pub(crate) fn correlate(problem: &Correlation, _: Option<Config>, out: &Tensor) -> Result<()> {
-    let geometry @ Geometry { groups, features, channels, windows: [_, down, along] } = problem.geometry();
-    let paddings = paddings(problem.x, problem.windows)?;
+    let geometry @ Geometry { groups, features, channels, .. } = problem.geometry();
+    paddings(problem.x, problem.windows)?;
     let mut program = Program::new(out.device());
     // Groups become one weight with zeros between them, which the cube multiplies faster than it would start each.
     let mut weight = program.load(&shaped(problem.weight, &[groups, features, 1, channels * geometry.taps()])?)?;
@@ -38,12 +38,28 @@ pub(crate) fn correlate(problem: &Correlation, _: Option<Config>, out: &Tensor) 
     let weight = program.pad(&weight, 0, outer * BLOCK, Scalar::Int(0))?.shaped(&[outer * BLOCK, inner, BLOCK, taps]);
     let weight = program.transpose(&weight, &[1, 3, 0, 2])?.shaped(&[inner * taps, outer, BLOCK, BLOCK]);
 
-    let is_plain = problem.bias.is_none() && problem.activation.is_none();
-    let (x, mut sums) = (
-        blocked(&mut program, problem.x)?,
-        program
-            .empty(&[out.shape()[0], outer, geometry.pixels(), BLOCK], if is_plain { DType::F16 } else { DType::F32 }),
-    );
+    let x = blocked(&mut program, problem.x)?;
+    let sums = convolve(&mut program, problem, [x, weight])?;
+    store_unblocked(&mut program, out, &sums)?;
+    program.run(None)
+}
+
+/// For operands and a result that are in the cube's layouts already. The problem's own give only their shapes.
+pub(crate) fn correlate_blocked(problem: &Correlation, [x, weight]: [&Tensor; 2], out: &Tensor) -> Result<()> {
+    let mut program = Program::new(out.device());
+    let operands = [program.load(x)?.shaped(x.shape()), program.load(weight)?.shaped(weight.shape())];
+    let sums = convolve(&mut program, problem, operands)?;
+    program.store(out, &sums)?;
+    program.run(None)
+}
+
+/// `[N, C1, pixels, C0]`.
+fn convolve(program: &mut Program, problem: &Correlation, [x, weight]: [Array; 2]) -> Result<Array> {
+    let (geometry @ Geometry { windows: [_, down, along], .. }, outer) = (problem.geometry(), weight.shape[1]);
+    let (paddings, is_plain) =
+        (paddings(problem.x, problem.windows)?, problem.bias.is_none() && problem.activation.is_none());
+    let shape = [x.shape[0], outer, geometry.pixels(), BLOCK];
+    let mut sums = program.empty(&shape, if is_plain { DType::F16 } else { DType::F32 });
     let [taps, strides, dilations] =
         [[down.taps, along.taps], [down.stride, along.stride], [down.dilation, along.dilation]];
     let attributes = json!({"taps": taps, "strides": strides, "dilations": dilations, "paddings": paddings});
@@ -62,8 +78,7 @@ pub(crate) fn correlate(problem: &Correlation, _: Option<Config>, out: &Tensor) 
             json!({"names": names, "activation": problem.activation.map(Activation::name)}),
         )?;
     }
-    store_unblocked(&mut program, out, &sums)?;
-    program.run(None)
+    Ok(sums)
 }
 
 pub(crate) fn weight_gradient(_: &Geometry, _: &Tensor, _: &Tensor) -> Result<Tensor> {

@@ -22,7 +22,7 @@ const MAX_SIZE: usize = 255;
 const MAX_STRIDE: usize = 63;
 
 /// The zeros before and after each of the two axes of float16 images, if TE takes such windows.
-fn paddings(x: &Tensor, [depth, planar @ ..]: [Window; 3]) -> Result<[[usize; 2]; 2]> {
+pub(crate) fn paddings(x: &Tensor, [depth, planar @ ..]: [Window; 3]) -> Result<[[usize; 2]; 2]> {
     if x.dtype() != DType::F16 || x.shape()[2] != 1 || depth != Window::identity(1) {
         return Err(declined(format_args!("{} images, or for three axes", x.dtype())));
     }

@@ -2,9 +2,10 @@
 
 use std::fmt;
 
-use rublas::{Gemm, Window, arrays::shaped};
+use rublas::{Gemm, Panels, Window, arrays::shaped};
 use ruda_core::{Device, Result};
 use ruda_tensor::Tensor;
+use ruprim::{Apply, Function};
 
 use crate::{Activation, Nonlinearity, cpu, images::spatial};
 
@@ -77,15 +78,20 @@ impl Geometry {
     }
 }
 
-/// `activation(bias + the sum of each window's products with the weight)`. The windows may start and end anywhere.
+/// `activation(bias + residual + the sum of each window's products with the weight)`. The windows may start and end
+/// anywhere.
 #[derive(Clone, Copy)]
 pub(crate) struct Correlation<'a> {
     /// `[N, C, depth, height, width]`.
     pub(crate) x: &'a Tensor,
     /// `[groups, features, channels, depth, height, width]`, in the same dtype.
     pub(crate) weight: &'a Tensor,
+    /// The weight as a [`Packing`](super::Packing) left it. Then `weight` gives only its shape.
+    pub(crate) panels: Option<&'a Panels>,
     /// Contiguous, in that dtype or the one that it widens to.
     pub(crate) bias: Option<&'a Tensor>,
+    /// It lies as the result does, and apart from it.
+    pub(crate) residual: Option<&'a Tensor>,
     pub(crate) activation: Option<Activation>,
     pub(crate) windows: [Window; 3],
 }
@@ -99,7 +105,7 @@ impl Correlation<'_> {
     pub(crate) fn configs(&self) -> Result<Vec<Config>> {
         let own = match self.x.device() {
             _ if self.x.size() == 0 || self.weight.size() == 0 => return Ok(vec![Config::Composed]),
-            Device::Cpu => cpu::conv::configs(self),
+            Device::Cpu => cpu::conv::configs(self, false),
             #[cfg(feature = "cuda")]
             Device::Cuda(_) => crate::cuda::conv::configs(self)?,
             _ => return Ok(vec![Config::Composed]),
@@ -107,7 +113,7 @@ impl Correlation<'_> {
         Ok(self.is_pointwise().then_some(Config::Pointwise).into_iter().chain(own).collect())
     }
 
-    fn is_pointwise(&self) -> bool {
+    pub(super) fn is_pointwise(&self) -> bool {
         self.windows == spatial(self.x).map(Window::identity) && self.geometry().channels > 1
     }
 
@@ -117,7 +123,7 @@ impl Correlation<'_> {
             return Ok(());
         }
         if self.weight.size() == 0 {
-            return self.fill(out);
+            return if self.residual.is_some() { self.add_residual_after(config, out) } else { self.fill(out) };
         }
         // A config is of the device that it was chosen for, which a detour has left.
         match config.filter(|&config| config != Config::Composed) {
@@ -125,6 +131,15 @@ impl Correlation<'_> {
             Some(Config::Pointwise) => self.multiply(out),
             config => dispatch!(out.device(), conv::correlate(self, config, out)),
         }
+    }
+
+    /// For a kernel that takes no residual.
+    pub(crate) fn add_residual_after(&self, config: Option<Config>, out: &Tensor) -> Result<()> {
+        Self { residual: None, activation: None, ..*self }.run(config, out)?;
+        if let Some(residual) = self.residual {
+            Apply::new(Function::Add, &[out.into(), residual.into()]).out(out).run()?;
+        }
+        self.activation.map_or(Ok(()), |function| Nonlinearity::from(function).run(out, Some(out)).map(drop))
     }
 
     /// The result where no product reaches.
@@ -145,10 +160,28 @@ impl Correlation<'_> {
             self.bias.map(|bias| shaped(bias, &[groups, features, 1])).transpose()?,
             [images, groups, features, geometry.pixels()],
         );
-        let product = Gemm::new(&weight, &x).addend(bias.as_ref()).activation(self.activation).out_dtype(out.dtype());
-        match out.layout().reshape(&shape)? {
-            Some(_) => product.out(&shaped(out, &shape)?).run().map(drop),
-            None => out.assign(&shaped(&product.run()?, out.shape())?),
+        if let Some(panels) = self.panels {
+            return self.multiply_packed(panels, out);
         }
+        let product = Gemm::new(&weight, &x).addend(bias.as_ref()).activation(self.activation).out_dtype(out.dtype());
+        match (out.layout().reshape(&shape)?, self.residual) {
+            (Some(_), None) => product.out(&shaped(out, &shape)?).run().map(drop),
+            (Some(_), Some(residual)) => {
+                product.run_fused(None, Some(&shaped(residual, &shape)?), &shaped(out, &shape)?)
+            }
+            (None, None) => out.assign(&shaped(&product.run()?, out.shape())?),
+            (None, Some(_)) => self.add_residual_after(Some(Config::Pointwise), out),
+        }
+    }
+
+    fn multiply_packed(&self, panels: &Panels, out: &Tensor) -> Result<()> {
+        let (Geometry { groups, features, channels, .. }, pixels) = (self.geometry(), out.size() / out.shape()[1]);
+        if groups > 1 || !out.moved(1, 4).is_contiguous() {
+            return cpu::conv::correlate(self, Some(Config::Patches), out);
+        }
+        let by_pixel = |images: &Tensor| shaped(&images.moved(1, 4), &[pixels, images.shape()[1]]);
+        let (x, weight) = (by_pixel(self.x)?, shaped(self.weight, &[features, channels])?);
+        let product = Gemm::linear(&x, &weight).addend(self.bias).activation(self.activation);
+        product.run_fused(Some(panels), self.residual.map(by_pixel).transpose()?.as_ref(), &by_pixel(out)?)
     }
 }

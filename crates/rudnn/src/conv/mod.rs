@@ -1,9 +1,11 @@
 //! Convolutions and their transposes: the checks, and the three passes that each is made of.
 
 mod correlation;
+mod fused;
 mod spread;
 
 pub(crate) use correlation::{Config, Correlation, Geometry};
+pub use fused::Packing;
 use rublas::{
     Window,
     arrays::{shaped, widened},
@@ -261,6 +263,7 @@ impl Checked {
     }
 
     fn correlation<'a>(&'a self, x: &'a Tensor) -> Correlation<'a> {
-        Correlation { x, weight: &self.weight, bias: self.bias.as_ref(), activation: None, windows: self.windows }
+        let (weight, bias, windows) = (&self.weight, self.bias.as_ref(), self.windows);
+        Correlation { x, weight, panels: None, bias, residual: None, activation: None, windows }
     }
 }

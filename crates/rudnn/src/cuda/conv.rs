@@ -53,6 +53,7 @@ pub(crate) fn correlate(problem: &Correlation, config: Option<Config>, out: &Ten
         Ok,
     )? {
         Config::Windowed(config) => multiply(problem, config, out),
+        config if problem.residual.is_some() => problem.add_residual_after(Some(config), out),
         _ => depthwise::correlate(problem, out),
     }
 }
@@ -65,11 +66,14 @@ fn multiply(problem: &Correlation, config: MatmulConfig, out: &Tensor) -> Result
     let weight = shaped(&weight, &[groups, features, weight.size() / groups / features])?.moved(2, 1);
     let (view, shape) = (by_group(out, groups)?, [pixels, groups, features]);
     let is_matrix = view.layout().reshape(&shape)?.is_some() && (out.strides()[1] == 1 || out.shape()[1] == 1);
+    if problem.residual.is_some() && !is_matrix {
+        return problem.add_residual_after(Some(Config::Windowed(config)), out);
+    }
+    let residual = problem.residual.map(|residual| shaped(&by_group(residual, groups)?, &shape)).transpose()?;
+    let addends = [problem.bias, residual.as_ref()];
     let result = if is_matrix { view.clone() } else { Tensor::empty(view.shape(), out.dtype(), out.device())? };
     // SAFETY: the config is of a product like this one, and the operands have just been laid out as it needs.
-    unsafe {
-        product.launch(config, &weight, problem.bias, problem.activation, &shaped(&result, &shape)?.moved(1, 0))?
-    };
+    unsafe { product.launch(config, &weight, addends, problem.activation, &shaped(&result, &shape)?.moved(1, 0))? };
     view.assign(&result)
 }
 
@@ -85,7 +89,7 @@ pub(crate) fn weight_gradient(geometry: &Geometry, x: &Tensor, gradient: &Tensor
     let (padded, [depth, height, width]) = (product.channels(config)?, windows.map(|window| window.taps));
     let sums = Tensor::empty(&[groups, geometry.taps() * padded, features], x.dtype(), x.device())?;
     // SAFETY: the config is this product's, and the operands have just been laid out as it needs.
-    unsafe { product.launch(config, &slopes, None, None, &sums)? };
+    unsafe { product.launch(config, &slopes, [None; 2], None, &sums)? };
     shaped(&sums, &[groups, depth, height, width, padded, features])?
         .narrow(4, 0..channels)
         .transpose(&[0, 5, 4, 1, 2, 3])

@@ -26,8 +26,8 @@ macro_rules! with_type {
 
 mod complex;
 pub(crate) mod elementwise;
+pub(crate) mod expression;
 mod fold;
-pub(crate) mod formula;
 mod key;
 pub(crate) mod lookup;
 pub(crate) mod nonzero;

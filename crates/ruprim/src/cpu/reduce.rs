@@ -11,8 +11,8 @@ use ruda_tensor::{Tensor, cpu::Block};
 
 use super::{
     block, elements,
+    expression::Routine,
     fold::{Folding, Leaf},
-    formula::Unary,
     piece,
 };
 use crate::{
@@ -75,7 +75,7 @@ impl Cut {
 pub(super) struct Plan<'a> {
     pass: &'a Pass,
     folding: Folding,
-    unary: Option<Unary>,
+    unary: Option<Routine>,
     tiles: Cut,
     leaves: Cut,
     /// A leaf's steps are dense, not its results.
@@ -108,7 +108,7 @@ impl<'a> Plan<'a> {
             (Cut::new(&pass.kept, kept_at, width.min(widest)), Cut::new(&pass.reduced, reduced_at, steps));
         let least = (TASK_ELEMENTS / tiles.side).max(PART_STEPS).div_ceil(leaves.side).next_power_of_two();
         let part_leaves = if tiles.count() >= ENOUGH_TILES { leaves.count().max(1) } else { least };
-        Self { pass, folding, unary: pass.unary.map(Unary::new), tiles, leaves, along, buffered, part_leaves }
+        Self { pass, folding, unary: pass.unary.map(Routine::unary), tiles, leaves, along, buffered, part_leaves }
     }
 
     fn parts(&self) -> usize {
@@ -157,7 +157,7 @@ impl<'a> Plan<'a> {
                 if self.buffered {
                     let buffer = Block::dense(scratch, self.folding.input, shape[1]);
                     buffer.assign(values, shape);
-                    self.unary.iter().for_each(|unary| unary.run(scratch, scratch, shape[0] * shape[1]));
+                    self.unary.iter().for_each(|unary| unary.run([scratch; 4], shape[0] * shape[1]));
                     values = buffer;
                 }
                 let (centers, positions) =

@@ -111,10 +111,12 @@ mod tests {
                 tally::kernel(dtype, odd, turn % 3 == 0),
             ]);
         }
-        let x = ruda_tensor::Tensor::zeros(&[1], F16, ruda_core::Device::Cpu).unwrap();
-        let terms = [(&x, Some(Function::Exp), 2.into()), (&x, None, 1.into())];
-        let formula = crate::Formula::new(&terms, &[Function::Add]).unwrap();
-        sources.push(dense_map_source(crate::cuda::formula::on_device(&formula), &[F16; 3]));
+        let (mut expression, number) = (crate::Expression::new(vec![F16; 2]), crate::Term::Number(2.into()));
+        let mut last = expression.apply(Function::Less, F16, &[0, 1].map(crate::Term::Array));
+        for function in [Function::Where, Function::Clip, Function::MultiplyAdd] {
+            last = expression.apply(function, F16, &[last, number, number]);
+        }
+        sources.push(dense_map_source(crate::cuda::expression::on_device(&expression).0, &[F16; 3]));
         sources.extend(instances.iter().map(Template::source));
         let failures = Mutex::new(Vec::new());
         ruda_cpu::parallel_for(ruda_cpu::num_threads().unwrap(), sources.len(), |index| {

@@ -2,7 +2,7 @@
 
 mod catalogue;
 pub(crate) mod elementwise;
-pub(crate) mod formula;
+pub(crate) mod expression;
 mod instance;
 pub(crate) mod lookup;
 pub(crate) mod nonzero;

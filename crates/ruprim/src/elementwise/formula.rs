@@ -1,17 +1,17 @@
 //! Up to three scaled functions of arrays, joined in one pass.
 
 use ruda_core::{DType, Kind, Result, Scalar, ensure};
-use ruda_tensor::{MAX_INPUTS, Operand, Tensor, Traversal};
+use ruda_tensor::{MAX_INPUTS, Operand, Tensor};
 
-use super::{Apply, Function, Inputs, Kernel, Rule, typing::signature, widened};
+use super::{Apply, Expression, Function, Inputs, Kernel, Rule, Term, typing::signature, widened};
 
 /// `joins[1](joins[0](a, b), c)`, where each term is `scale * unary(x)`. All of it is computed in one dtype.
 #[derive(Debug)]
 pub struct Formula<'a> {
     inputs: Vec<Operand<'a>>,
-    pub(crate) terms: Vec<(Option<Kernel>, Option<Scalar>)>,
-    pub(crate) joins: Vec<Kernel>,
-    pub(crate) computed: DType,
+    terms: Vec<(Option<Kernel>, Option<Scalar>)>,
+    joins: Vec<Kernel>,
+    computed: DType,
     result: DType,
 }
 
@@ -83,12 +83,28 @@ impl<'a> Formula<'a> {
         match out.device() {
             _ if out.size() == 0 => Ok(()),
             ruda_core::Device::Ascend(_) => self.in_steps(out),
-            device if is_apart => dispatch!(device, formula::run(self, &Traversal::new(out, &self.inputs))),
+            _ if is_apart => self.expression().run(out, &self.inputs),
             device => {
                 let result = Tensor::empty(out.shape(), out.dtype(), device)?;
                 self.run(&result).and_then(|()| out.assign(&result))
             }
         }
+    }
+
+    fn expression(&self) -> Expression {
+        let (mut expression, mut total) = (Expression::new(self.inputs.iter().map(|x| x.dtype()).collect()), None);
+        for (index, &(unary, scale)) in self.terms.iter().enumerate() {
+            let mut term = Term::Array(index);
+            term = unary.map_or(term, |unary| expression.push(unary, vec![term]));
+            if let Some(scale) = scale {
+                term = expression.apply(Function::Multiply, self.computed, &[Term::Number(scale), term]);
+            }
+            total = Some(total.map_or(term, |total| expression.push(self.joins[index - 1], vec![total, term])));
+        }
+        if expression.steps.is_empty() {
+            expression.apply(Function::Positive, self.computed, &[Term::Array(0)]);
+        }
+        expression
     }
 
     /// For a chip whose kernels are compiled one function at a time.

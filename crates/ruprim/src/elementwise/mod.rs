@@ -2,15 +2,19 @@
 
 mod brief;
 mod composed;
+mod expression;
 mod formula;
 mod table;
 mod typing;
 
+use std::str::FromStr;
+
 pub use brief::{Brief, BriefOperand};
 pub use composed::{clip, round, r#where};
+pub use expression::{Expression, Term};
 pub use formula::Formula;
 pub(crate) use formula::{numeric_signature, unary_kernel};
-use ruda_core::{DType, Device, Kind, Named, Result, Shape, broadcast_shapes, ensure, error, with_element};
+use ruda_core::{DType, Device, Error, Kind, Named, Result, Shape, broadcast_shapes, ensure, error, with_element};
 use ruda_tensor::{MAX_INPUTS, Operand, Tensor, Traversal, check_output, common_device};
 pub use table::Function;
 pub(crate) use table::functions;
@@ -44,6 +48,15 @@ impl Function {
     #[inline]
     pub fn name(self) -> &'static str {
         self.entry().0
+    }
+}
+
+impl FromStr for Function {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        let mut functions = Self::ALL.iter().copied().chain([Self::MultiplyAdd]);
+        functions.find(|function| function.name() == name).ok_or_else(|| error!(Value, "there is no function {name:?}"))
     }
 }
 

@@ -35,6 +35,7 @@ pub(super) struct Blocking {
     pub(super) packs_a: bool,
     /// The product is added to the sums.
     pub(super) accumulates: bool,
+    residual: isize,
 }
 
 impl Blocking {
@@ -54,6 +55,7 @@ impl Blocking {
             depth: k.max(1),
             width: b.columns,
             accumulates: false,
+            residual: problem.residual.unwrap_or(0),
             packs_a: format.unsigned_b || !format.matches_rows_of(a),
         };
         let b_bytes = k.saturating_mul(b.columns).saturating_mul(b.dtype.size());
@@ -83,6 +85,10 @@ impl Blocking {
                 let panel_bytes = format.lanes(blocking.depth) * lane_bytes * tiles.columns;
                 let panels = (l2_cache_bytes() / 2).min(PANELS_BYTES) / panel_bytes;
                 blocking.width = panels.clamp(1, 64) * tiles.columns;
+                if path == Path::Panels {
+                    blocking.kernels = direct.map_or(blocking.kernels, |direct| &direct.panels[..tiles.rows]);
+                    blocking.width = (panels / 2).clamp(1, 64) * tiles.columns;
+                }
                 blocking.packs_a |= a.pitch() % ALIASING_PITCH == 0 && b.columns >= 512;
             }
         }
@@ -155,7 +161,7 @@ impl Blocking {
                 (a_start, a_pitch) = (packed_rows, pitch as isize);
             }
             for columns in pieces(b.columns, width) {
-                let b = b.block(steps.clone(), columns.clone());
+                let (whole, b) = (b, b.block(steps.clone(), columns.clone()));
                 let (b_start, b_pitch, b_panel) = match self.path {
                     Path::Packed => {
                         // SAFETY: by the contract; `width` columns fit.
@@ -164,9 +170,14 @@ impl Blocking {
                         (panels.cast_const(), pitch as isize, depth * pitch)
                     }
                     Path::Streamed => (b.address as _, b.pitch(), self.tile_columns * b.dtype.size()),
+                    Path::Panels => (b.address as _, b.pitch(), self.tile_columns * b.transposed().pitch() as usize),
                     Path::Dots => (b.address as _, b.transposed().pitch(), 0),
                 };
-                for rows in self.strips(a.rows) {
+                // The strips take turns to fetch their shares of the panels that come next.
+                let next = if columns.end < whole.columns { [steps.start, columns.end] } else { [steps.end, 0] };
+                let next = whole.block(next[0]..k, next[1]..whole.columns).address;
+                let next_step = (b_pitch as usize).div_ceil(a.rows.div_ceil(self.tile_rows)).min(64);
+                for (turn, rows) in self.strips(a.rows).enumerate() {
                     let strip = Strip {
                         depth,
                         columns: columns.len(),
@@ -175,6 +186,9 @@ impl Blocking {
                         b: b_start,
                         b_pitch,
                         b_panel: b_panel as isize,
+                        next: (next + turn * depth * next_step) as _,
+                        next_step,
+                        residual: self.residual,
                         sums: sums.block(rows.clone(), columns.clone()).address as _,
                         sums_pitch: sums.pitch(),
                         accumulate: self.accumulates || steps.start > 0,

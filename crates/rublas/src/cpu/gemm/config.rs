@@ -28,6 +28,8 @@ pub(super) enum Path {
     Streamed,
     /// Inner products with the dense columns of `b`, read where they lie.
     Dots,
+    /// Outer products on a `b` that is in [`Panels`](super::Panels) already.
+    Panels,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -40,6 +42,8 @@ pub(crate) struct Config {
 }
 
 impl Config {
+    pub(crate) const PANELS: Self = Self { path: Path::Panels, transposed: false, parts: 1 };
+
     #[inline]
     pub(crate) fn best(problem: &Problem, isa: Isa) -> Self {
         let [m, n, k] = problem.sizes();
@@ -97,6 +101,7 @@ impl Path {
         let readable = || Direct::find(isa, problem.sum, b.dtype).is_some();
         match self {
             Self::Packed => true,
+            Self::Panels => false,
             Self::Streamed => b.has_dense_rows() && readable(),
             Self::Dots => b.has_dense_columns() && readable(),
         }

@@ -3,7 +3,7 @@
 use std::{mem::MaybeUninit, slice};
 
 use ruda_core::{DType, Element, c64, c128};
-use ruda_cpu::{math, vectorized};
+use ruda_cpu::{MultiplyAdd, math, vectorized_with};
 use ruda_tensor::cpu::{Cast, Run};
 
 use super::pack::row_of;
@@ -41,7 +41,7 @@ pub(super) unsafe fn finish(problem: &Problem, sums: Matrix, c: Option<Matrix>, 
 /// Whether [`finish`] only casts.
 #[inline]
 pub(super) fn keeps_sums(problem: &Problem) -> bool {
-    problem.alpha.equals(1.0) && problem.c.is_none() && problem.activation.is_none()
+    problem.alpha.equals(1.0) && problem.c.is_none() && problem.residual.is_none() && problem.activation.is_none()
 }
 
 /// Adds each later run of `len` sums to the first, in order.
@@ -59,24 +59,24 @@ pub(super) unsafe fn add_runs(dtype: DType, sums: usize, len: usize, runs: usize
 unsafe fn finish_as<S: Sum>(problem: &Problem, sums: Matrix, c: Option<Matrix>, out: Matrix) {
     // Multiplying by a complex one would turn an infinite part into NaN.
     let [alpha, beta] = [problem.alpha, problem.beta].map(|factor| (!factor.equals(1.0)).then(|| factor.to::<S>()));
-    let c = c.map(|c| (c, Cast::new(S::DTYPE, c.dtype)));
     let store = (sums.address != out.address).then(|| Cast::new(out.dtype, S::DTYPE));
-    let mut addend = [MaybeUninit::<S>::uninit(); CHUNK];
+    let (mut addend, mut residual) = ([MaybeUninit::<S>::uninit(); CHUNK], [MaybeUninit::<S>::uninit(); CHUNK]);
     for row in 0..sums.rows {
         for first in (0..sums.columns).step_by(CHUNK) {
             let len = CHUNK.min(sums.columns - first);
             let run = |matrix: Matrix| row_of(&matrix.offset(first as isize * matrix.column_stride), row);
-            // SAFETY: each run is `len` elements of its matrix. The addend is copied out before `out`,
-            // which may be the same memory, is written; `sums` is never the addend.
+            // SAFETY: each run is `len` elements of its matrix. The addend is last read before `out`,
+            // which may be the same memory, is written; `sums` is never the addend or the residual.
             unsafe {
-                let addend = c.map(|(c, cast)| {
-                    cast.run(Run::dense(addend.as_mut_ptr()), run(c), len);
-                    slice::from_raw_parts(addend.as_ptr().cast::<S>(), len)
+                let addend = c.map(|c| in_sums(run(c), c.dtype, &mut addend, len));
+                let residual = problem.residual.map(|bytes| {
+                    let own = Run { start: run(out).start.offset(bytes), ..run(out) };
+                    in_sums(own, out.dtype, &mut residual, len)
                 });
                 let values = slice::from_raw_parts_mut(run(sums).start.cast::<S>(), len);
-                vectorized(
+                vectorized_with(
                     #[inline(always)]
-                    || combine(values, sums.conjugate, alpha, beta, addend, problem.activation),
+                    |fused| combine(fused, values, sums.conjugate, alpha, beta, [addend, residual], problem.activation),
                 );
                 if let Some(store) = store {
                     store.run(run(out), Run::dense(values.as_mut_ptr()), len);
@@ -86,13 +86,27 @@ unsafe fn finish_as<S: Sum>(problem: &Problem, sums: Matrix, c: Option<Matrix>, 
     }
 }
 
+/// A run of `len` elements where it lies, or else cast into the buffer.
+#[inline(always)]
+unsafe fn in_sums<S: Sum>(run: Run, dtype: DType, buffer: &mut [MaybeUninit<S>; CHUNK], len: usize) -> &[S] {
+    // SAFETY: the caller has the run, and the buffer is long enough.
+    unsafe {
+        if dtype == S::DTYPE && run.stride == 1 && run.start.cast::<S>().is_aligned() {
+            return slice::from_raw_parts(run.start.cast(), len);
+        }
+        Cast::new(S::DTYPE, dtype).run(Run::dense(buffer.as_mut_ptr()), run, len);
+        slice::from_raw_parts(buffer.as_ptr().cast(), len)
+    }
+}
+
 #[inline(always)]
 fn combine<S: Sum>(
+    fused: MultiplyAdd,
     values: &mut [S],
     conjugate: bool,
     alpha: Option<S>,
     beta: Option<S>,
-    addend: Option<&[S]>,
+    [addend, residual]: [Option<&[S]>; 2],
     activation: Option<Activation>,
 ) {
     macro_rules! each {
@@ -115,9 +129,12 @@ fn combine<S: Sum>(
         (Some(addend), None) => each!(|x, c in addend| x.plus(c)),
         (None, _) => {}
     }
+    if let Some(residual) = residual {
+        each!(|x, r in residual| x.plus(r));
+    }
     match activation {
         Some(Activation::Relu) => each!(|x| x.relu()),
-        Some(Activation::Gelu) => each!(|x| x.gelu()),
+        Some(Activation::Gelu) => each!(|x| x.gelu(fused)),
         Some(Activation::Silu) => each!(|x| x.silu()),
         None => {}
     }
@@ -133,7 +150,7 @@ trait Sum: Element {
     fn relu(self) -> Self {
         self
     }
-    fn gelu(self) -> Self {
+    fn gelu(self, _: MultiplyAdd) -> Self {
         self
     }
     fn silu(self) -> Self {
@@ -142,7 +159,7 @@ trait Sum: Element {
 }
 
 macro_rules! sum {
-    ($($type:ty),*: |$x:ident, $y:ident| $plus:expr, $times:expr $(, $name:ident = $body:expr)*) => {
+    ($($type:ty),*: |$x:ident, $y:ident| $plus:expr, $times:expr $(, $name:ident $(($fused:ident))? = $body:expr)*) => {
         sum!(@each [$($type),*] {
             #[inline(always)]
             fn plus(self, $y: Self) -> Self { let $x = self; $plus }
@@ -150,7 +167,7 @@ macro_rules! sum {
             fn times(self, $y: Self) -> Self { let $x = self; $times }
             $(
                 #[inline(always)]
-                fn $name(self) -> Self { let $x = self; $body }
+                fn $name(self $(, $fused: MultiplyAdd)?) -> Self { let $x = self; $body }
             )*
         });
     };
@@ -159,4 +176,4 @@ macro_rules! sum {
 
 sum!(i32, i64: |x, y| x.wrapping_add(y), x.wrapping_mul(y), relu = x.max(0));
 sum!(c64, c128: |x, y| x + y, x * y, conjugate = x.conj());
-sum!(f32, f64: |x, y| x + y, x * y, relu = math::relu(x), gelu = math::gelu(x), silu = math::silu(x));
+sum!(f32, f64: |x, y| x + y, x * y, relu = math::relu(x), gelu(fused) = math::quick_gelu(x, fused), silu = math::silu(x));

@@ -4,7 +4,7 @@
 
 use std::{array, marker::PhantomData};
 
-use ruda_cpu::simd::{Target, Vector, Widen, prefetch};
+use ruda_cpu::simd::{Target, Vector, Widen, prefetch, prefetch_far};
 
 /// The most rows that a tile has.
 pub(super) const MAX_ROWS: usize = 6;
@@ -59,6 +59,11 @@ pub(super) struct Strip {
     pub(super) b_pitch: isize,
     /// From the columns of one tile to those of the next.
     pub(super) b_panel: isize,
+    /// For [`tiles`] that look ahead: what the first asks the level 2 cache for, and by how much that moves in a step.
+    pub(super) next: *const u8,
+    pub(super) next_step: usize,
+    /// They also ask for what lies so many bytes from their sums.
+    pub(super) residual: isize,
     pub(super) sums: *mut u8,
     pub(super) sums_pitch: isize,
     /// Add to the sums, not overwrite them.
@@ -68,7 +73,7 @@ pub(super) struct Strip {
 pub(super) type StripKernel = unsafe fn(&Strip);
 
 /// Runs a strip as outer products, for a `b` with dense rows of `B`.
-pub(super) unsafe fn tiles<M, B, const ROWS: usize, const VECTORS: usize>(strip: &Strip)
+pub(super) unsafe fn tiles<M, B, const ROWS: usize, const VECTORS: usize, const LOOKS_AHEAD: bool>(strip: &Strip)
 where
     M: Multiplier<Sums: Widen<B>>,
     B: Copy + Default,
@@ -78,15 +83,20 @@ where
         M::Target::enter(
             #[inline(always)]
             || {
-                let (lanes, strip) = (M::Sums::LANES, *strip);
+                let (lanes, mut strip) = (M::Sums::LANES, *strip);
                 let (mut b, mut sums, mut left) = (strip.b.cast::<B>(), strip.sums.cast::<Lane<M>>(), strip.columns);
                 while left >= VECTORS * lanes {
-                    tile::<M, B, ROWS, VECTORS, false>(&strip, b, sums, lanes);
+                    tile::<M, B, ROWS, VECTORS, false, LOOKS_AHEAD>(&strip, b, sums, lanes);
+                    strip.next = strip.next.wrapping_offset(strip.b_panel);
                     (b, sums) = (b.wrapping_byte_offset(strip.b_panel), sums.add(VECTORS * lanes));
                     left -= VECTORS * lanes;
                 }
+                if VECTORS > 2 && left >= 2 * lanes {
+                    tile::<M, B, ROWS, 2, false, false>(&strip, b, sums, lanes);
+                    (b, sums, left) = (b.add(2 * lanes), sums.add(2 * lanes), left - 2 * lanes);
+                }
                 for first in (0..left).step_by(lanes) {
-                    tile::<M, B, ROWS, 1, true>(
+                    tile::<M, B, ROWS, 1, true, false>(
                         &strip,
                         b.wrapping_add(first),
                         sums.add(first),
@@ -100,7 +110,7 @@ where
 
 /// A `RAGGED` tile has only `lanes` lanes in its vector.
 #[inline(always)]
-unsafe fn tile<M, B, const ROWS: usize, const VECTORS: usize, const RAGGED: bool>(
+unsafe fn tile<M, B, const ROWS: usize, const VECTORS: usize, const RAGGED: bool, const LOOKS_AHEAD: bool>(
     strip: &Strip,
     mut b: *const B,
     target: *mut Lane<M>,
@@ -109,7 +119,7 @@ unsafe fn tile<M, B, const ROWS: usize, const VECTORS: usize, const RAGGED: bool
     M: Multiplier<Sums: Widen<B>>,
     B: Copy + Default,
 {
-    let width = M::Sums::LANES;
+    let (width, mut next) = (M::Sums::LANES, strip.next);
     let a: [*const Lane<M>; ROWS] = array::from_fn(|row| strip.a.wrapping_offset(row as isize * strip.a_pitch).cast());
     let target =
         |row: usize, vector| target.wrapping_byte_offset(row as isize * strip.sums_pitch).wrapping_add(vector * width);
@@ -129,6 +139,10 @@ unsafe fn tile<M, B, const ROWS: usize, const VECTORS: usize, const RAGGED: bool
                 for line in 0..(VECTORS * width * size_of::<B>()).div_ceil(CACHE_LINE) {
                     prefetch(b.wrapping_byte_add(PREFETCH_DISTANCE + line * CACHE_LINE));
                 }
+                if LOOKS_AHEAD {
+                    prefetch_far(next);
+                    next = next.wrapping_add(strip.next_step);
+                }
                 for row in 0..ROWS {
                     let factor = a[row].add($step).read_unaligned();
                     for vector in 0..VECTORS {
@@ -140,6 +154,9 @@ unsafe fn tile<M, B, const ROWS: usize, const VECTORS: usize, const RAGGED: bool
         }
         let unrolled = if RAGGED { 0 } else { strip.depth / 2 };
         for pair in 0..unrolled {
+            if LOOKS_AHEAD && pair < ROWS * VECTORS {
+                prefetch_far(target(pair / VECTORS, pair % VECTORS).wrapping_byte_offset(strip.residual));
+            }
             step!(2 * pair);
             step!(2 * pair + 1);
         }

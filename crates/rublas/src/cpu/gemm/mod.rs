@@ -9,6 +9,7 @@ mod epilogue;
 mod kernels;
 mod microkernel;
 mod pack;
+mod panels;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
@@ -16,6 +17,7 @@ use std::{ops::Range, ptr, sync::OnceLock};
 
 use block::{Blocking, SUMS_BYTES};
 pub(crate) use config::Config;
+pub use panels::Panels;
 use ruda_core::{Axes, Result};
 use ruda_cpu::{Isa, free_threads, parallel_for, with_scratch};
 use ruda_tensor::cpu::Block;
@@ -58,13 +60,8 @@ pub(crate) unsafe fn launch(problem: &Problem, config: Config, workspace: usize)
 /// # Safety
 /// The blocks are valid as `m` by `n`, `m` by `k` and `k` by `n`, and nothing else uses `out`, which is not empty.
 pub unsafe fn multiply_blocks(out: Block, a: Block, b: Block, [m, n, k]: [usize; 3], accumulate: bool) -> Result<()> {
-    let [out, a, b] = [(out, m, n), (a, m, k), (b, k, n)].map(|(Block { start, dtype, strides }, rows, columns)| {
-        let [row_stride, column_stride] = strides;
-        Matrix { address: start as usize, dtype, rows, columns, row_stride, column_stride, conjugate: false }
-    });
-    let (one, isa, sum) = (true.into(), Isa::current()?, out.dtype);
-    let mut problem =
-        Problem { batch: Axes::new(), a, b, c: None, out, sum, alpha: one, beta: one, activation: None, tf32: false };
+    let (out, a, b) = (Matrix::of_block(out, m, n), Matrix::of_block(a, m, k), Matrix::of_block(b, k, n));
+    let (mut problem, isa) = (Problem::plain(Axes::new(), a, b, out), Isa::current()?);
     let config = Config::best(&problem, isa).whole();
     if config.transposed {
         problem.c = accumulate.then_some(out);

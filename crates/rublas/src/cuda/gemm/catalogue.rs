@@ -1,6 +1,6 @@
 //! The kernels to compile ahead of time.
 
-use ruda_core::{Axes, DType, Scalar};
+use ruda_core::{Axes, DType};
 use ruda_cuda::{Limits, Source, Template};
 
 use super::{Config, Instance, partial_problem};
@@ -15,8 +15,7 @@ pub(super) fn sample(dtype: DType, [m, n, k]: [usize; 3], along_k: [bool; 2]) ->
     };
     let (a, b) = (lines(m, along_k[0]), lines(n, along_k[1]).transposed());
     let out = Matrix::row_major(0, if dtype == DType::I8 { sum } else { dtype }, m, n, n);
-    let one = Scalar::Int(1);
-    Problem { batch: Axes::new(), a, b, c: None, out, sum, alpha: one, beta: one, activation: None, tf32: false }
+    Problem::plain(Axes::new(), a, b, out)
 }
 
 fn instances(problem: &Problem, config: Config, limits: &Limits) -> impl Iterator<Item = Instance> + use<> {

@@ -43,6 +43,7 @@ pub fn gathered_matmul(a: &Tensor, row_axes: usize, b: &Tensor, out: &Tensor, pr
         },
         b: matrix(b, k, n),
         c: None,
+        residual: None,
         out: matrix(out, m, n),
         sum: sum_dtype(dtype, dtype),
         alpha: one,

@@ -16,6 +16,7 @@ pub(super) struct Instance {
     /// Of `a`, `b`, the sums and the result.
     dtypes: [DType; 4],
     addend: Option<DType>,
+    has_residual: bool,
     pub(super) offsets: Option<DType>,
     pub(super) window_rank: Option<usize>,
     activation: Option<Activation>,
@@ -40,6 +41,7 @@ impl Instance {
             kernel: None,
             dtypes: [problem.sum, problem.sum, problem.sum, problem.out.dtype],
             addend: problem.c.map(|c| c.dtype),
+            has_residual: problem.residual.is_some(),
             offsets: None,
             window_rank: None,
             activation: problem.activation,
@@ -76,7 +78,8 @@ impl Instance {
         match kernel {
             Kernel::Wgmma { .. } => {
                 instance.a_box_rows = kernel.a_box_rows(problem);
-                let whole_rows = out.access_bytes() == TensorMap::ALIGNMENT;
+                let residual_aligns = (problem.residual.unwrap_or(0) as usize).is_multiple_of(TensorMap::ALIGNMENT);
+                let whole_rows = out.access_bytes() == TensorMap::ALIGNMENT && residual_aligns;
                 instance.wide_stores = !split && size > 1 && whole_rows && out.suits_tma();
             }
             Kernel::Mma { .. } => {
@@ -134,6 +137,7 @@ impl Template for Instance {
             .header(kernel_file!("ruda/fault.cuh"))
             .header(kernel_file!("ruda/nest.cuh"))
             .define("ACTIVATION", activation)
+            .define("RESIDUAL", self.has_residual)
             .define("CONJUGATE_A", self.conjugate[0])
             .define("CONJUGATE_B", self.conjugate[1])
             .define("A_ALONG_K", self.along_k[0])

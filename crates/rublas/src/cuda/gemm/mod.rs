@@ -107,7 +107,8 @@ unsafe fn launch_parts(
 fn partial_problem(problem: &Problem, workspace: usize) -> Problem {
     let [m, n, _] = problem.sizes();
     let out = Matrix::row_major(workspace, problem.sum, m, n, n);
-    let mut partial = Problem { out, c: None, alpha: Scalar::Int(1), activation: None, ..problem.clone() };
+    let mut partial =
+        Problem { out, c: None, alpha: Scalar::Int(1), residual: None, activation: None, ..problem.clone() };
     let mut step = m * n;
     for axis in partial.batch.iter_mut().rev() {
         axis.strides[3] = step as isize;

@@ -10,8 +10,7 @@ use ruda_tensor::{
 use super::{Addressing, Config, Kernel, launch_parts};
 use crate::{
     Activation, Window,
-    arrays::widened,
-    gemm::{self, Matrix, Problem},
+    gemm::{self, Matrix, Problem, distance},
     kernel::{Choice, MatmulConfig},
 };
 
@@ -158,9 +157,8 @@ impl WindowedProduct<'_> {
             [strides[slot], matrix.row_stride, matrix.column_stride] = [0, 1, 2].map(|axis| tensor.strides()[axis]);
             matrix.address = tensor.address();
         }
-        let (batch, one) =
-            ([Axis { len: shape[4], strides }].into_iter().filter(|groups| groups.len > 1).collect(), true.into());
-        Problem { batch, a, b, c: None, out, sum: widened(dtype), alpha: one, beta: one, activation: None, tf32: false }
+        let batch = [Axis { len: shape[4], strides }].into_iter().filter(|groups| groups.len > 1).collect();
+        Problem::plain(batch, a, b, out)
     }
 
     /// The quickest first.
@@ -198,17 +196,18 @@ impl WindowedProduct<'_> {
         Ok(self.windows_for(of_cuda(config)?.kernel).padded_channels)
     }
 
-    /// Queues `activation(a @ b + bias)`.
+    /// Queues `activation(a @ b + bias + residual)`.
     ///
     /// # Safety
     /// The config is one of [`WindowedProduct::configs`]. `b` and `out` have a matrix for each group, in the images'
     /// dtype, and `out` is not empty, has dense rows and overlaps nothing. `b` is dense along the channels or else the
-    /// features, in lines that are aligned. The bias is contiguous, with a row for each group.
+    /// features, in lines that are aligned. The bias is contiguous, with a row for each group, and the residual
+    /// lies as `out` does.
     pub unsafe fn launch(
         &self,
         config: MatmulConfig,
         b: &Tensor,
-        bias: Option<&Tensor>,
+        [bias, residual]: [Option<&Tensor>; 2],
         activation: Option<Activation>,
         out: &Tensor,
     ) -> Result<()> {
@@ -216,10 +215,11 @@ impl WindowedProduct<'_> {
         let windows = self.windows_for(config.kernel);
         let problem = self.problem(&windows, Some([b, out]));
         let c = bias.map(|bias| Matrix::row_major(bias.address(), bias.dtype(), problem.out.rows, self.features, 0));
-        let (problem, bytes) = (Problem { c, activation, ..problem.clone() }, config.workspace_layout(&problem)[0]);
+        let (bytes, addends) = (config.workspace_layout(&problem)[0], bias.into_iter().chain(residual));
+        let problem = Problem { c, residual: residual.map(|residual| distance(out, residual)), activation, ..problem };
         let workspace = (bytes > 0).then(|| Tensor::empty(&[bytes], DType::U8, out.device())).transpose()?;
         let stream =
-            Stream::prepared([self.images, b].into_iter().chain(bias), &[out, workspace.as_ref().unwrap_or(out)])?;
+            Stream::prepared([self.images, b].into_iter().chain(addends), &[out, workspace.as_ref().unwrap_or(out)])?;
         let scratch = workspace.as_ref().map_or(0, Tensor::address);
         // SAFETY: by the contract; the tensors' use is announced.
         unsafe { launch_parts(&problem, config, Addressing::Windowed(&windows), scratch, stream.cuda()?) }

@@ -67,8 +67,9 @@ fn run<T: Wide>(problem: &Problem, gradient: &Tensor, [output, lse]: &[Tensor; 2
                             );
                             let (shift, level) =
                                 (if lse == T::neg_infinity() { T::infinity() } else { lse }, levels[query]);
-                            let scores = Scores { values, place: [batch, head, query], keys: met.clone(), seen }
-                                .masked(problem, spare);
+                            let span = Scores { values, place: [batch, head, query], keys: met.clone(), seen }
+                                .mask(problem, spare);
+                            let scores = &mut values[span];
                             vectorized_with(
                                 #[inline(always)]
                                 |fused| {

@@ -8,16 +8,15 @@ use rublas::{
     multiply_blocks,
 };
 use ruda_core::{Index, Result};
-use ruda_cpu::{math::decay, try_parallel_for, vectorized, vectorized_with};
+use ruda_cpu::try_parallel_for;
 use ruda_tensor::{Tensor, cpu::Block};
 
-use super::{KEYS, PITCH, Scores, block_rows, late_scale, rows_of};
+use super::{KEYS, PITCH, Scores, block_rows, late_scale, rows_of, softmax::Softmax};
 use crate::{
     attention::{Problem, Sequence, Sizes},
     cpu::{
         Wide,
         buffers::{as_rows, with_buffers},
-        lanes::{greatest, update, update_and_sum},
         piece, pieces,
     },
     rows::{RowFunction, Rows},
@@ -119,9 +118,9 @@ impl Task<'_> {
         let own = piece(part, seen.len().div_ceil(out.shape()[3]), seen.len());
         let gathered = if sequence.pages.is_some() { KEYS * depth.max(value_depth) } else { 0 };
         let scale = T::of(late_scale(problem).unwrap_or(1.0));
-        let lens = [rows * depth, rows * PITCH, rows * value_depth, rows, rows, PITCH, gathered];
+        let lens = [rows * depth, rows * PITCH, rows * value_depth, Softmax::<T>::room(rows), PITCH, gathered];
         // SAFETY: by the contract of `forward`; the buffers have these sizes.
-        with_buffers::<T, 7>(lens, |[q, scores, sums, shifts, totals, spare, gathered]| unsafe {
+        with_buffers::<T, 6>(lens, |[q, scores, sums, room, spare, gathered]| unsafe {
             let q = Block::dense(q.as_mut_ptr().cast(), problem.q.dtype(), depth);
             let firsts = || heads.clone().zip((0..).step_by(queries.len()));
             for (head, row) in firsts() {
@@ -129,24 +128,17 @@ impl Task<'_> {
                     .assign(rows_of(&problem.q, batch, head, first_query), [queries.len(), depth]);
             }
             sums.fill(T::zero());
-            totals.fill(T::zero());
-            shifts.fill(T::neg_infinity());
+            let (mut softmax, mut spans) = (Softmax::new(room, rows, scale), Vec::with_capacity(rows));
             for keys in pieces(seen.start + own.start..seen.start + own.end, KEYS) {
                 let k = self.keys_of(&problem.k, key_head, &keys, gathered).transposed();
                 multiply_blocks(as_rows(scores, PITCH), q, k, [rows, keys.len(), depth], false)?;
-                for (row, values) in scores.chunks_mut(PITCH).enumerate() {
-                    let (head, query) = (heads.start + row / queries.len(), queries.start + row % queries.len());
+                let places = heads.clone().flat_map(|head| queries.clone().map(move |query| [batch, head, query]));
+                spans.clear();
+                spans.extend(scores.chunks_mut(PITCH).zip(places).map(|(values, place @ [.., query])| {
                     let seen = sequence.band.keys(query..query + 1, sequence.keys);
-                    let values =
-                        Scores { values, place: [batch, head, query], keys: keys.clone(), seen }.masked(problem, spare);
-                    absorb(
-                        values,
-                        scale,
-                        &mut shifts[row],
-                        &mut totals[row],
-                        &mut sums[row * value_depth..][..value_depth],
-                    );
-                }
+                    Scores { values, place, keys: keys.clone(), seen }.mask(problem, spare)
+                }));
+                softmax.absorb(scores, &spans, sums);
                 let v = self.keys_of(&problem.v, key_head, &keys, gathered);
                 multiply_blocks(
                     as_rows(sums, value_depth),
@@ -156,14 +148,7 @@ impl Task<'_> {
                     true,
                 )?;
             }
-            for (row, sums) in sums.chunks_mut(value_depth).enumerate() {
-                let total = totals[row];
-                vectorized(
-                    #[inline(always)]
-                    || update(sums, [], |sum, []| if total == T::zero() { total } else { sum / total }),
-                );
-                shifts[row] = shifts[row] * scale + total.ln();
-            }
+            let shifts = softmax.finish(sums, lse.is_some());
             let results =
                 [Some((out, as_rows(sums, value_depth), value_depth)), lse.map(|lse| (lse, as_rows(shifts, 1), 1))];
             for ((target, source, width), (head, row)) in
@@ -175,28 +160,4 @@ impl Task<'_> {
             Ok(())
         })
     }
-}
-
-/// Turns a row's scores into weights, and scales what it has summed so far to match.
-fn absorb<T: Wide>(scores: &mut [T], scale: T, shift: &mut T, total: &mut T, sums: &mut [T]) {
-    vectorized_with(
-        #[inline(always)]
-        |fused| {
-            let greatest = greatest(scores);
-            if greatest > *shift {
-                let factor = decay((*shift - greatest) * scale, fused);
-                update(sums, [], |sum, []| sum * factor);
-                (*shift, *total) = (greatest, *total * factor);
-            }
-            let base = if *shift == T::neg_infinity() { T::zero() } else { *shift };
-            let added = update_and_sum(
-                scores,
-                [],
-                [],
-                #[inline(always)]
-                |score, []| decay((score - base) * scale, fused),
-            );
-            *total = *total + added;
-        },
-    );
 }

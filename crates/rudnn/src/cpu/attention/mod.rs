@@ -2,8 +2,9 @@
 
 mod backward;
 mod forward;
+mod softmax;
 
-use std::ops::Range;
+use std::{ops::Range, slice};
 
 pub(crate) use backward::backward;
 pub(crate) use forward::{forward, parts};
@@ -53,41 +54,48 @@ struct Scores<'a, T> {
     seen: Range<usize>,
 }
 
-impl<'a, T: Wide> Scores<'a, T> {
-    /// Masks them, and scales them unless that is left for later. The result is whole vectors, and the other scores
-    /// are zero. `spare` has room for a row.
+impl<T: Wide> Scores<'_, T> {
+    /// Masks them, and scales them unless that is left for later. The result is a span of whole vectors, and the
+    /// other scores are zero. `spare` has room for a row.
     #[inline]
-    fn masked(self, problem: &Problem, spare: &mut [T]) -> &'a mut [T] {
+    fn mask(self, problem: &Problem, spare: &mut [T]) -> Range<usize> {
         let Self { values, place: [batch, head, query], keys, seen } = self;
         let [first, end] = [seen.start, seen.end].map(|key| key.clamp(keys.start, keys.end) - keys.start);
         let (whole, scale) = (first - first % LANES..end.next_multiple_of(LANES), T::of(problem.scale));
-        if let Some(mask) = &problem.mask {
-            let row = rows_of(mask, batch, head, query);
-            let source = row.offset((keys.start + first) as isize * row.strides[1]).row(0);
-            // SAFETY: these are elements of the mask's row.
-            unsafe {
+        if late_scale(problem).is_none() {
+            // SAFETY: these are elements of the mask's row, and the spare one has room for them.
+            let terms = problem.mask.as_ref().map(|mask| unsafe {
+                let row = rows_of(mask, batch, head, query);
+                let source = row.offset((keys.start + first) as isize * row.strides[1]).row(0);
+                if (mask.dtype(), source.stride) == (T::DTYPE, 1) {
+                    return (mask.dtype(), slice::from_raw_parts(source.start.cast(), end - first));
+                }
                 Cast::new(T::DTYPE, mask.dtype()).run(
                     Run::dense(spare[..end - first].as_mut_ptr()),
                     source,
                     end - first,
-                )
-            };
+                );
+                (mask.dtype(), &*spare)
+            });
+            vectorized(
+                #[inline(always)]
+                || match terms {
+                    None => update(&mut values[first..end], [], |score, []| score * scale),
+                    Some((DType::Bool, flags)) => update(&mut values[first..end], [flags], |score, [keep]| {
+                        if keep == T::zero() { T::neg_infinity() } else { score * scale }
+                    }),
+                    Some((_, terms)) => {
+                        update(&mut values[first..end], [terms], |score, [added]| score * scale + added)
+                    }
+                },
+            );
         }
-        vectorized(
-            #[inline(always)]
-            || match problem.mask.as_ref().map(Tensor::dtype) {
-                None if late_scale(problem).is_some() => {}
-                None => update(&mut values[first..end], [], |score, []| score * scale),
-                Some(DType::Bool) => update(&mut values[first..end], [spare], |score, [keep]| {
-                    if keep == T::zero() { T::neg_infinity() } else { score * scale }
-                }),
-                Some(_) => update(&mut values[first..end], [spare], |score, [added]| score * scale + added),
-            },
-        );
-        values[..whole.start].fill(T::zero());
-        values[whole.start..first].fill(T::neg_infinity());
-        values[end..whole.end].fill(T::neg_infinity());
-        values[whole.end..keys.len().max(whole.end)].fill(T::zero());
-        &mut values[whole]
+        if first > 0 || end < keys.len().max(whole.end) {
+            values[..whole.start].fill(T::zero());
+            values[whole.start..first].fill(T::neg_infinity());
+            values[end..whole.end].fill(T::neg_infinity());
+            values[whole.end..keys.len().max(whole.end)].fill(T::zero());
+        }
+        whole
     }
 }

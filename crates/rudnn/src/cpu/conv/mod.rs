@@ -2,10 +2,11 @@
 
 mod depthwise;
 mod patches;
-mod winograd;
+pub(crate) mod winograd;
 
-use std::ops::Range;
+use std::{ops::Range, slice};
 
+use rublas::{Panels, arrays::widened};
 use ruda_core::{DType, Result, merge_axes, offsets_at};
 use ruda_cpu::{
     math::{gelu, relu, silu},
@@ -20,13 +21,13 @@ use crate::{
 };
 
 /// The best first.
-pub(crate) fn configs(problem: &Correlation) -> Vec<Config> {
-    let geometry = problem.geometry();
+pub(crate) fn configs(problem: &Correlation, is_packed: bool) -> Vec<Config> {
+    let (geometry, pays_from) = (problem.geometry(), winograd::PAYS_FROM_TILES[usize::from(is_packed)]);
     let tiles = winograd::suits(&geometry, problem.x).then(|| winograd::tiles(&geometry, problem.x));
     match tiles {
         _ if is_depthwise(&geometry) => vec![Config::Depthwise, Config::Patches],
         // bfloat16 has instructions of its own, which the transforms would lose.
-        Some(winograd::PAYS_FROM_TILES..) if problem.x.dtype() != DType::BF16 => {
+        Some(tiles) if tiles >= pays_from && problem.x.dtype() != DType::BF16 => {
             vec![Config::Winograd, Config::Patches]
         }
         Some(_) => vec![Config::Patches, Config::Winograd],
@@ -39,15 +40,29 @@ fn is_depthwise(geometry: &Geometry) -> bool {
 }
 
 pub(crate) fn correlate(problem: &Correlation, config: Option<Config>, out: &Tensor) -> Result<()> {
-    in_wide!(out.dtype(), correlate_as(problem, config.unwrap_or_else(|| configs(problem)[0]), out))
+    if problem.residual.is_some() && (out.dtype() != widened(out.dtype()) || out.strides()[1] != 1) {
+        return problem.add_residual_after(config, out);
+    }
+    in_wide!(out.dtype(), correlate_as(problem, config.unwrap_or_else(|| configs(problem, false)[0]), out))
 }
 
 fn correlate_as<T: Wide>(problem: &Correlation, config: Config, out: &Tensor) -> Result<()> {
     let bias = problem.bias.map_or_else(|| Ok(vec![T::zero(); out.shape()[1]]), Tensor::to_vec)?;
-    let results = Results { pixels: Pixels::of(out), bias, activation: problem.activation };
+    let results = Results {
+        pixels: Pixels::of(out),
+        bias,
+        residual: problem.residual.map(Pixels::of),
+        activation: problem.activation,
+    };
     match config {
         Config::Depthwise => depthwise::correlate(problem, &results),
         Config::Winograd if winograd::correlate(problem, &results)? => Ok(()),
+        Config::Winograd => match problem.panels.map(winograd::untransformed).transpose()? {
+            Some(by_tap) => {
+                patches::correlate(&Correlation { panels: Some(&Panels::new(&by_tap)?), ..*problem }, &results)
+            }
+            None => patches::correlate(problem, &results),
+        },
         _ => patches::correlate(problem, &results),
     }
 }
@@ -107,6 +122,8 @@ impl<'a> Pixels<'a> {
 struct Results<'a, T> {
     pixels: Pixels<'a>,
     bias: Vec<T>,
+    /// Of `T`, with dense channels.
+    residual: Option<Pixels<'a>>,
     activation: Option<Activation>,
 }
 
@@ -115,6 +132,20 @@ impl<T: Wide> Results<'_, T> {
     /// These results exist, and no other thread has them.
     unsafe fn store(&self, sums: &mut [T], pitch: usize, pixels: Range<usize>, features: Range<usize>) {
         let (bias, width) = ([&self.bias[features.clone()]], features.len());
+        if let Some(residual) = &self.residual {
+            residual.for_each_run(pixels.clone(), features.start, |block, rows| {
+                vectorized(
+                    #[inline(always)]
+                    || {
+                        for (own, row) in rows.enumerate() {
+                            // SAFETY: the residual has these pixels and features.
+                            let terms = unsafe { slice::from_raw_parts(block.row(own).start.cast(), width) };
+                            update(&mut sums[row * pitch..][..width], [terms], |sum, [term]| sum + term);
+                        }
+                    },
+                );
+            });
+        }
         vectorized(
             #[inline(always)]
             || {

@@ -4,7 +4,7 @@ use std::{ops::Range, ptr};
 
 use rublas::{arrays::shaped, multiply_blocks};
 use ruda_core::Result;
-use ruda_cpu::try_parallel_for;
+use ruda_cpu::{free_threads, try_parallel_for};
 use ruda_tensor::{Tensor, cpu::Block};
 use ruprim::{Reduce, Reduction};
 
@@ -113,11 +113,7 @@ impl<'a> Patches<'a> {
             unsafe {
                 if let (Some(corner), Some(_)) = (at([0; 3]), at(last)) {
                     for (offset, columns) in &columns.merged {
-                        ptr::copy_nonoverlapping(
-                            source(corner, *offset),
-                            row.add(columns.start * size),
-                            columns.len() * size,
-                        );
+                        copy_run(source(corner, *offset), row.add(columns.start * size), columns.len() * size);
                     }
                     continue;
                 }
@@ -137,6 +133,21 @@ impl<'a> Patches<'a> {
     }
 }
 
+/// For the short runs of an image's first layer, a call of `memcpy` would cost more than the copy.
+#[inline(always)]
+unsafe fn copy_run(source: *const u8, target: *mut u8, bytes: usize) {
+    // SAFETY: the caller has both runs, which are apart; the pieces lie within them.
+    unsafe {
+        if !(16..=128).contains(&bytes) {
+            return ptr::copy_nonoverlapping(source, target, bytes);
+        }
+        for piece in 0..bytes.div_ceil(16) {
+            let at = (16 * piece).min(bytes - 16);
+            target.add(at).cast::<u128>().write_unaligned(source.add(at).cast::<u128>().read_unaligned());
+        }
+    }
+}
+
 /// One matrix of a stack, from a row and a column on.
 fn block_of(stack: &Tensor, [matrix, row, column]: [usize; 3]) -> Block {
     let strides = stack.strides();
@@ -149,13 +160,16 @@ pub(super) fn correlate<T: Wide>(problem: &Correlation, results: &Results<T>) ->
     let (patches, pixels) = (Patches::new(&geometry, problem.x)?, problem.x.shape()[0] * geometry.pixels());
     let (columns, weight) = (patches.columns(), problem.weight.transpose(&[0, 3, 4, 5, 2, 1])?);
     // Each task packs the weight again, which is quicker along its rows.
+    let is_copied = pixels > 2 * PIXELS && problem.panels.is_none();
     let weight = shaped(
-        &if pixels > 2 * PIXELS { dense(&weight, weight.dtype())? } else { weight },
+        &if is_copied { dense(&weight, weight.dtype())? } else { weight },
         &[groups, patches.width(), features],
     )?;
     let height = pixels.div_ceil(pixels.div_ceil(PIXELS)).next_multiple_of(6);
     let down = pixels.div_ceil(height);
-    let width = (features * down * groups / ENOUGH_TASKS).next_multiple_of(64).clamp(64, FEATURES);
+    // With panels, how the results are cut changes no sum.
+    let enough = if problem.panels.is_some() { 2 * free_threads()? } else { ENOUGH_TASKS };
+    let width = (features * down * groups / enough).next_multiple_of(64).clamp(64, FEATURES);
     let (across, pitch) = (features.div_ceil(width), padded_pitch(width.min(features)));
     try_parallel_for(down * groups * across, |task| {
         let (rows, group) = (piece(task / across / groups, height, pixels), task / across % groups);
@@ -163,11 +177,12 @@ pub(super) fn correlate<T: Wide>(problem: &Correlation, results: &Results<T>) ->
         // SAFETY: the blocks are within the weight and the buffers, and only this task has these results.
         with_buffers([height * padded_pitch(columns[0].1.len), height * pitch], |[gathered, sums]| unsafe {
             for (first, columns) in &columns {
-                let (a, b) = (
-                    patches.gather::<T>(gathered, rows.clone(), group, columns),
-                    block_of(&weight, [group, *first, own.start]),
-                );
-                multiply_blocks(as_rows(sums, pitch), a, b, [rows.len(), own.len(), columns.len], *first > 0)?;
+                let (out, a) = (as_rows(sums, pitch), patches.gather::<T>(gathered, rows.clone(), group, columns));
+                let (corner, sizes) = ([group, *first, own.start], [rows.len(), own.len(), columns.len]);
+                match problem.panels {
+                    Some(panels) => panels.multiply([out, a], corner, sizes, *first > 0)?,
+                    None => multiply_blocks(out, a, block_of(&weight, corner), sizes, *first > 0)?,
+                }
             }
             results.store(sums, pitch, rows, group * features + own.start..group * features + own.end);
             Ok(())

@@ -6,9 +6,9 @@ use std::{
     sync::atomic::{AtomicBool, Ordering::Relaxed},
 };
 
-use rublas::{Gemm, arrays::shaped, multiply_blocks};
-use ruda_core::Result;
-use ruda_cpu::{try_parallel_for, vectorized};
+use rublas::{Gemm, Panels, arrays::shaped, multiply_blocks};
+use ruda_core::{DType, Result};
+use ruda_cpu::{free_threads, try_parallel_for, vectorized};
 use ruda_tensor::{Tensor, cpu::Block};
 
 use super::Results;
@@ -23,9 +23,10 @@ use crate::{
     images::{by_pixel, dense, spatial},
 };
 
-/// With fewer, transforming the weight costs more than is saved.
-pub(super) const PAYS_FROM_TILES: usize = 128;
+/// With fewer, more is lost than saved: by transforming the weight, or by reading one that has been.
+pub(super) const PAYS_FROM_TILES: [usize; 2] = [128, 16];
 const FILTER: [[f64; 3]; 4] = [[1.0, 0.0, 0.0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0.0, 0.0, 1.0]];
+const UNFILTER: [[f64; 4]; 3] = [[1.0, 0.0, 0.0, 0.0], [0.0, 1.0, -1.0, 0.0], [0.0, 0.0, 0.0, 1.0]];
 
 pub(super) fn suits(geometry: &Geometry, x: &Tensor) -> bool {
     let [depth, planar @ ..] = geometry.windows;
@@ -80,23 +81,42 @@ unsafe fn transform<T: Wide, const N: usize>(
     }
 }
 
+/// `[16, channels, features]`, from a weight of one group.
+pub(crate) fn transformed(weight: &Tensor, dtype: DType) -> Result<Tensor> {
+    let (features, channels) = (weight.shape()[1], weight.shape()[2]);
+    let by_tap = shaped(&dense(&weight.transpose(&[0, 3, 4, 5, 2, 1])?, dtype)?, &[9, channels * features])?;
+    shaped(&Gemm::new(&squared(&FILTER)?.astype(dtype)?, &by_tap).run()?, &[16, channels, features])
+}
+
+/// `[1, taps * channels, features]`.
+pub(super) fn untransformed(panels: &Panels) -> Result<Tensor> {
+    let [_, channels, features] = panels.shape();
+    let points = shaped(&panels.unpacked()?, &[16, channels * features])?;
+    shaped(&Gemm::new(&squared(&UNFILTER)?.astype(points.dtype())?, &points).run()?, &[1, 9 * channels, features])
+}
+
+/// A transform of lines, as one of squares.
+fn squared<const N: usize>(line: &[[f64; N]]) -> Result<Tensor> {
+    let rows = line.iter().flat_map(|down| line.iter().map(move |along| down.map(|a| along.map(|b| a * b))));
+    Tensor::from_slice(Vec::from_iter(rows).as_flattened().as_flattened(), &[line.len().pow(2), N * N])
+}
+
 /// Whether the results stand. They do not if one is not finite, since the transforms turn an infinity into NaN.
 pub(super) fn correlate<T: Wide>(problem: &Correlation, results: &Results<T>) -> Result<bool> {
     let geometry @ Geometry { channels, features, windows: [_, down, along], .. } = problem.geometry();
     let (x, [_, height, width], count) =
         (by_pixel(problem.x, T::DTYPE)?, spatial(problem.x), tiles(&geometry, problem.x));
-    let filter: Vec<_> =
-        (0..16 * 9).map(|at| T::of(FILTER[at / 36][at % 9 / 3] * FILTER[at / 9 % 4][at % 3])).collect();
-    let by_tap = shaped(&dense(&problem.weight.transpose(&[0, 3, 4, 5, 2, 1])?, T::DTYPE)?, &[9, channels * features])?;
-    let weights = Gemm::new(&Tensor::from_slice(&filter, &[16, 9])?, &by_tap).run()?;
-
+    let weights = problem.panels.is_none().then(|| transformed(problem.weight, T::DTYPE)).transpose()?;
     let (rows, across, zeros) = (down.outputs.div_ceil(2), along.outputs.div_ceil(2), vec![T::zero(); channels]);
-    let each = if channels.max(features) <= 64 { 30 } else { 60 };
-    let (input_pitch, pitch) = (padded_pitch(channels), padded_pitch(features));
+    let each = count.div_ceil(count.div_ceil(if channels.max(features) <= 64 { 30 } else { 60 })).next_multiple_of(2);
+    // With panels, how the features are cut changes no sum.
+    let shares = if problem.panels.is_some() { free_threads()?.div_ceil(count.div_ceil(each)) } else { 1 };
+    let share = features.div_ceil(shares).next_multiple_of(64).min(features);
+    let (shares, input_pitch, pitch) = (features.div_ceil(share), padded_pitch(channels), padded_pitch(share));
     let (input_plane, plane) = (padded_pitch(each * input_pitch), padded_pitch(each * pitch));
     let are_finite = AtomicBool::new(true);
-    try_parallel_for(count.div_ceil(each), |task| {
-        let own = piece(task, each, count);
+    try_parallel_for(count.div_ceil(each) * shares, |task| {
+        let (own, made) = (piece(task / shares, each, count), piece(task % shares, share, features));
         let place = |tile: usize| [tile / across / rows, tile / across % rows * 2, tile % across * 2];
         // SAFETY: the pointers are within the images and the buffers, and only this task has these results.
         with_buffers::<T, 3>([16 * input_plane, 16 * plane, 4 * each * pitch], |[inputs, sums, pixels]| unsafe {
@@ -125,9 +145,13 @@ pub(super) fn correlate<T: Wide>(problem: &Correlation, results: &Results<T>) ->
                     as_rows(&mut sums[point * plane..], pitch),
                     as_rows(&mut inputs[point * input_plane..], input_pitch),
                 );
-                let b = Block::dense(weights.address() as _, T::DTYPE, features)
-                    .offset((point * channels * features) as isize);
-                multiply_blocks(out, a, b, [own.len(), features, channels], false)?;
+                let sizes = [own.len(), made.len(), channels];
+                if let Some(weights) = &weights {
+                    let b = Block::dense(weights.address() as _, T::DTYPE, features);
+                    multiply_blocks(out, a, b.offset((point * channels * features) as isize), sizes, false)?;
+                } else if let Some(panels) = problem.panels {
+                    panels.multiply([out, a], [point, 0, made.start], sizes, false)?;
+                }
             }
             // The tiles' upper pixels are in a row, and then their lower ones.
             for index in 0..own.len() {
@@ -140,8 +164,9 @@ pub(super) fn correlate<T: Wide>(problem: &Correlation, results: &Results<T>) ->
                 vectorized(
                     #[inline(always)]
                     || {
-                        transform(targets, sources, features, joined);
-                        let tile = [0, 1, 2, 3].map(|at| std::slice::from_raw_parts(targets[at / 2][at % 2], features));
+                        transform(targets, sources, made.len(), joined);
+                        let tile =
+                            [0, 1, 2, 3].map(|at| std::slice::from_raw_parts(targets[at / 2][at % 2], made.len()));
                         if !sum(tile, |[a, b, c, d]| (a + b) + (c + d)).is_finite() {
                             are_finite.store(false, Relaxed);
                         }
@@ -157,7 +182,7 @@ pub(super) fn correlate<T: Wide>(problem: &Correlation, results: &Results<T>) ->
                         &mut pixels[2 * (row * each + tile - own.start) * pitch..],
                         (2 * (end - tile)).min(along.outputs - left),
                     );
-                    results.store(sums, pitch, first..first + len, 0..features);
+                    results.store(sums, pitch, first..first + len, made.clone());
                 }
                 tile = end;
             }
