@@ -175,6 +175,18 @@ def test_the_thread_count_changes_no_bit(threads, tmp_path):
         assert_near(results[-1], results[0], 0)
 
 
+@pytest.mark.parametrize("lowest", [np.finfo("float32").min, -1e4])
+@pytest.mark.parametrize("hidden", [0, 3, 6])
+def test_attention_with_a_constant_mask(lowest, hidden, torch_device, tmp_path):
+    """It may hide nothing, or everything."""
+    net, mask = Net(x=random((2, 6, 16), "float32")), np.where(np.arange(6) < hidden, lowest, 0).astype("float32")
+    scores = net.Add(net.Mul(net.MatMul("x", net.Transpose("x", perm=[0, 2, 1])), 0.25), mask)
+    path = net.save(tmp_path / "net.onnx", net.MatMul(net.Softmax(scores), "x"))
+    results, steps = run(path, net.inputs, torch_device)
+    assert steps == ["attend"]
+    assert_near(results, reference(path, net.inputs), 1e-3 if hidden == 6 else 1e-5)
+
+
 def test_a_value_that_is_read_twice_is_not_fused_away(torch_device, tmp_path):
     net = Net(x=random((4, 20), "float32"))
     product = net.MatMul("x", weights(20, 20))

@@ -168,6 +168,20 @@ def test_a_result_can_be_changed_in_place_before_the_backward_pass(torch_device)
     assert_close(ours, theirs)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@torch.no_grad()
+def test_attention_that_torch_spells_out_is_fused_again(dtype, torch_device):
+    def function(q, k, v, mask):
+        with nn.attention.sdpa_kernel(nn.attention.SDPBackend.MATH):
+            return F.scaled_dot_product_attention(q, k, v, mask)
+
+    given = [*torch.randn(3, 2, 4, 9, 64, device=torch_device, dtype=dtype), torch.rand(2, 1, 9, 9, device=torch_device) < 0.5]
+    given[3][0, 0, 0] = False
+    with ruda_torch.profile() as steps:
+        assert_close(compiled(function)(*given), function(*given), 1e-5 if dtype == torch.float32 else 2e-2)
+    assert [step.operation for step in steps] == ["where", "attend"]
+
+
 def test_autocast(torch_device):
     model, x = Decoder().to(torch_device).eval(), sample(Decoder, torch_device)
     with torch.inference_mode(), torch.autocast(torch.device(torch_device).type, torch.bfloat16):

@@ -42,7 +42,8 @@ pub struct Graph {
 }
 
 impl Graph {
-    /// Records what `work` queues from this thread, all on one stream, and runs none of it. It cannot read results back.
+    /// Records what `work` queues from this thread, all on one stream, and runs none of it. It cannot read results
+    /// back.
     pub fn record(gpu: &'static Gpu, work: impl FnOnce() -> Result<()>) -> Result<Self> {
         let (_bound, mut graph, mut handle) = (gpu.bind()?, ptr::null_mut(), ptr::null_mut());
         // SAFETY: the context is current, and the pointers are valid. An instance needs its graph no more.

@@ -78,7 +78,8 @@ impl Network {
         self.device
     }
 
-    /// Queues a run on the current stream. `trace` builds the graph, unless there is a plan for such inputs and this key.
+    /// Queues a run on the current stream. `trace` builds the graph, unless there is a plan for such inputs and this
+    /// key.
     pub fn run(
         &self,
         inputs: &[Tensor],

@@ -85,7 +85,8 @@ impl Operator {
         self.manifest.gives_tuple
     }
 
-    /// Queues the work on the current stream, and returns the results. `out` takes any layout, and may overlap the inputs.
+    /// Queues the work on the current stream, and returns the results. `out` takes any layout, and may overlap the
+    /// inputs.
     pub fn run(&self, inputs: &[&Tensor], out: Option<&[&Tensor]>) -> Result<Vec<Tensor>> {
         self.named(self.check(inputs, out).and_then(|device| {
             let (ours, target) = (self.backend(), self.target());

@@ -103,7 +103,8 @@ fn assign(target: Object, source: Object) -> Outcome<()> {
     Ok(py.detach(|| target.assign(&source))?)
 }
 
-/// `joins[1](joins[0](a, b), c)` in one pass. Each array is scaled first, and the first may have a function before that.
+/// `joins[1](joins[0](a, b), c)` in one pass. Each array is scaled first, and the first may have a function before
+/// that.
 #[pyfunction]
 #[pyo3(signature = (arrays, scales, joins, out=None, first=None))]
 fn formula<'py>(

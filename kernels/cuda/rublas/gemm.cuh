@@ -1,8 +1,8 @@
 // What the matrix multiplication kernels share: the problem, the order of tiles and the epilogue.
 //
 // Macros: A_TYPE, B_TYPE, SUM_TYPE and OUT_TYPE; C_TYPE if there is an addend; RESIDUAL; ACTIVATION (identity, relu,
-// gelu or silu); CONJUGATE_A and CONJUGATE_B; A_ALONG_K and B_ALONG_K, which say that an operand's shorter stride is along k;
-// OFFSET_TYPE if runs of the rows of a each meet their own b; WINDOW_RANK if a is the windows of images.
+// gelu or silu); CONJUGATE_A and CONJUGATE_B; A_ALONG_K and B_ALONG_K, which say that an operand's shorter stride is
+// along k; OFFSET_TYPE if runs of the rows of a each meet their own b; WINDOW_RANK if a is the windows of images.
 #pragma once
 #include "rublas/windows.cuh"
 #include "ruda/activations.cuh"

@@ -4,7 +4,7 @@ use std::{arch::x86_64::*, mem::transmute};
 
 use ruda_core::{bf16, f16};
 
-use super::{Pairs, Vector, Widen, widen_own_lanes};
+use super::{Pairs, Rectify, Vector, Widen, widen_own_lanes};
 
 crate::target!(
     /// AVX2 with FMA and F16C.
@@ -127,5 +127,11 @@ impl Pairs for F64 {
         fn firsts(self) -> Self = Self(_mm256_movedup_pd(self.0));
         fn seconds(self) -> Self = Self(_mm256_permute_pd::<0b1111>(self.0));
         fn times_i(self) -> Self = Self(_mm256_addsub_pd(_mm256_setzero_pd(), _mm256_permute_pd::<0b0101>(self.0)));
+    }
+}
+
+impl Rectify for F32 {
+    intrinsics! {
+        fn relu(self) -> Self = Self(_mm256_max_ps(_mm256_setzero_ps(), self.0));
     }
 }

@@ -4,7 +4,7 @@ use std::arch::x86_64::*;
 
 use ruda_core::{bf16, f16};
 
-use super::{Pairs, Vector, Widen, widen_own_lanes};
+use super::{Pairs, Rectify, Vector, Widen, widen_own_lanes};
 
 crate::target!(
     /// AVX-512 F, BW, DQ and VL.
@@ -131,5 +131,11 @@ impl Pairs for F64 {
         fn seconds(self) -> Self = Self(_mm512_permute_pd::<0xff>(self.0));
         fn times_i(self) -> Self =
             Self(_mm512_xor_pd(_mm512_permute_pd::<0x55>(self.0), _mm512_setr4_pd(-0.0, 0.0, -0.0, 0.0)));
+    }
+}
+
+impl Rectify for F32 {
+    intrinsics! {
+        fn relu(self) -> Self = Self(_mm512_max_ps(_mm512_setzero_ps(), self.0));
     }
 }

@@ -110,6 +110,12 @@ pub trait Vector: Copy {
     }
 }
 
+/// A vector of float32.
+pub trait Rectify: Vector<Lane = f32> {
+    /// `max(x, 0)` in each lane, keeping NaN.
+    unsafe fn relu(self) -> Self;
+}
+
 /// A vector that can be loaded from elements of type `E`, its own lanes or narrower ones.
 pub trait Widen<E: Copy + Default>: Vector {
     /// Reads and converts an element for every lane.

@@ -4,7 +4,7 @@ use std::arch::{aarch64::*, asm};
 
 use ruda_core::{bf16, f16};
 
-use super::{Pairs, Vector, Widen, widen_own_lanes};
+use super::{Pairs, Rectify, Vector, Widen, widen_own_lanes};
 
 crate::target!(
     /// Advanced SIMD, which every 64-bit Arm processor has.
@@ -82,5 +82,11 @@ impl Pairs for F64 {
         fn firsts(self) -> Self = Self(vtrn1q_f64(self.0, self.0));
         fn seconds(self) -> Self = Self(vtrn2q_f64(self.0, self.0));
         fn times_i(self) -> Self = Self(vextq_f64::<1>(vnegq_f64(self.0), self.0));
+    }
+}
+
+impl Rectify for F32 {
+    intrinsics! {
+        fn relu(self) -> Self = Self(vmaxq_f32(self.0, vdupq_n_f32(0.0)));
     }
 }

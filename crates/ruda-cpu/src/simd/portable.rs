@@ -4,7 +4,7 @@ use std::array;
 
 use ruda_core::{Element, bf16, f16};
 
-use super::{Pairs, Vector, Widen, widen_own_lanes};
+use super::{Pairs, Rectify, Vector, Widen, widen_own_lanes};
 
 crate::target!(
     /// The features that the whole crate is compiled for.
@@ -69,3 +69,9 @@ macro_rules! pairs {
 }
 
 pairs!(F32, F64);
+
+impl Rectify for F32 {
+    intrinsics! {
+        fn relu(self) -> Self = Self(self.0.map(crate::math::relu));
+    }
+}

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use ruda_core::{DType, ErrorKind, Result};
+use ruda_core::{DType, ErrorKind, Result, ensure};
 use ruda_tensor::{Stream, Tensor};
 
 use super::{Home, Memory, Plan, step::Argument};
@@ -115,9 +115,19 @@ impl Plan {
         let used = Vec::from_iter(given().map(|(seen, array)| seen.stand_in.as_ref().unwrap_or(array).clone()));
         let (read, written) = used.split_at(inputs.len());
         if self.replay.graph.is_none() {
-            let work = || self.run_steps(stream, [read, written], memory, None).map(drop);
+            let work = || {
+                // What did not fit has been freed again, and a graph would still use it.
+                let needed = self.run_steps(stream, [read, written], memory, None)?;
+                ensure!(
+                    memory.workspace.as_ref().is_some_and(|bytes| bytes.size() >= needed),
+                    Memory,
+                    "the workspace has to grow"
+                );
+                Ok(())
+            };
             match ruda_cuda::Graph::record(stream.cuda()?.gpu(), work) {
                 Err(error) if error.kind() == ErrorKind::Unsupported => self.replay = Replay::new(false),
+                Err(error) if error.kind() == ErrorKind::Memory => {}
                 recorded => self.replay.graph = Some(recorded?),
             }
         }

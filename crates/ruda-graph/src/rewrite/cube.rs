@@ -1,8 +1,8 @@
 //! On Ascend, values stay in the cube's layouts from layer to layer.
 //!
-//! Images are in NC1HWC0. A matrix in FRACTAL_NZ is such an image too, 16 pixels wide, and a product with a weight is its
-//! 1x1 convolution. Each layer works on a blocked twin of its operand, and its result is spelled as that of unblocking
-//! another twin. Where the next layer takes the twin, nothing reads the plain value, so it is never made.
+//! Images are in NC1HWC0. A matrix in FRACTAL_NZ is such an image too, 16 pixels wide, and a product with a weight is
+//! its 1x1 convolution. Each layer works on a blocked twin of its operand, and its result is spelled as that of
+//! unblocking another twin. Where the next layer takes the twin, nothing reads the plain value, so it is never made.
 
 use std::collections::HashMap;
 

@@ -2,9 +2,9 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, SQRT_2};
 
-use ruda_core::{DType, Kind, Result};
+use ruda_core::{DType, Device, Kind, Result};
 use rudnn::Nonlinearity;
-use ruprim::{Function::*, Reduction};
+use ruprim::{Function::*, Reduce, Reduction};
 
 use super::{Pass, applied, either};
 use crate::{Op, Value, graph::Node, op::Weighting};
@@ -16,10 +16,17 @@ pub(super) fn recognise(pass: &mut Pass, node: &Node) -> Result<Option<Value>> {
     if dtype.kind() != Kind::Float {
         return Ok(None);
     }
+    if let (Op::Attend { .. }, &[q, k, v, mask]) = (&node.op, &node.inputs[..]) {
+        let mask = pass.unless_idle(mask)?;
+        return pass.new.add_one(node.op.clone(), &[q, k, v, mask]).map(Some);
+    }
     if let Some(value) = pass.attention(node)? {
         return Ok(Some(value));
     }
-    let found = (pass.gelu(node).or_else(|| pass.silu(node))).or_else(|| pass.norm(node)).or_else(|| pass.affine(node));
+    let found = (pass.gelu(node).or_else(|| pass.silu(node)))
+        .or_else(|| pass.norm(node))
+        .or_else(|| pass.affine(node))
+        .or_else(|| pass.narrow_attention(node));
     let found = found.filter(|(_, operands)| pass.new.dtype(operands[0]) == dtype);
     found.map(|(op, operands)| pass.new.add_one(op, &operands)).transpose()
 }
@@ -117,6 +124,40 @@ impl Pass<'_> {
         }
     }
 
+    /// Whether this finds where a softmax saw only minus infinity: in ONNX's way, or in torch's.
+    fn is_blind(&self, test: Value, softmax: Value) -> bool {
+        let (Node { op, inputs, .. }, scores) = (self.new.node(test), self.new.node(softmax).inputs.first());
+        let is_hidden = |[x, least]: [Value; 2]| Some(&x) == scores && self.real(least) == Some(f64::NEG_INFINITY);
+        match op {
+            Op::Reduce(Reduction::All, axes) => {
+                **axes == [self.new.rank(test).wrapping_sub(1)] && self.applied(Equal, inputs[0]).is_some_and(is_hidden)
+            }
+            _ => self.applied(IsNan, test) == Some([softmax]),
+        }
+    }
+
+    /// torch widens half types for the attention that it spells out. The fused kernel sums in float32 by itself.
+    fn narrow_attention(&self, node: &Node) -> Found {
+        let Op::Cast(half @ (DType::F16 | DType::BF16)) = node.op else { return None };
+        let attend = self.sole(node.inputs[0]).filter(|own| matches!(own.op, Op::Attend { .. }))?;
+        let narrow = |x: Value| {
+            let source = self.new.node(x);
+            Some(*source.inputs.first()?).filter(|&own| matches!(source.op, Op::Cast(_)) && self.new.dtype(own) == half)
+        };
+        let [q, k, v, mask] = attend.inputs[..] else { return None };
+        Some((attend.op.clone(), vec![narrow(q)?, narrow(k)?, narrow(v)?, narrow(mask).unwrap_or(mask)]))
+    }
+
+    /// A model that is given no mask makes one that hides nothing.
+    fn unless_idle(&self, mask: Value) -> Result<Value> {
+        if mask == Value::ABSENT || !self.new.is_constant(mask) {
+            return Ok(mask);
+        }
+        let (elements, keeps) = (self.new.evaluate(mask)?.to(Device::Cpu)?, self.new.dtype(mask) == DType::Bool);
+        let found = Reduce::new(if keeps { Reduction::All } else { Reduction::Any }, &elements).run()?.item()?;
+        Ok(if found == keeps.into() { Value::ABSENT } else { mask })
+    }
+
     /// `softmax(scale * q @ keys + mask) @ v`.
     fn attention(&mut self, node: &Node) -> Result<Option<Value>> {
         let bare = |node: &Node| match (&node.op, &node.inputs[..]) {
@@ -126,9 +167,7 @@ impl Pass<'_> {
         let find = || {
             let [weights, v] = bare(node)?;
             // The fused kernel also gives zeros for a query that sees nothing.
-            let guard = |&[is_nan, zero, x]: &[Value; 3]| {
-                self.applied(IsNan, is_nan) == Some([x]) && self.real(zero) == Some(0.0)
-            };
+            let guard = |&[test, zero, x]: &[Value; 3]| self.is_blind(test, x) && self.real(zero) == Some(0.0);
             let softmax = self
                 .sole(weights)
                 .map(|own| applied(Where, own).filter(guard).map_or(own, |[.., x]| self.new.node(x)))?;
@@ -149,6 +188,7 @@ impl Pass<'_> {
         };
         let Some(([q, keys, v, mask], scale)) = find() else { return Ok(None) };
         let (k, weighting) = (self.new.swap_last(keys)?, Weighting { is_causal: false, scale: Some(scale) });
+        let mask = self.unless_idle(mask)?;
         self.new.add_one(Op::Attend { weighting, with_lse: false }, &[q, k, v, mask]).map(Some)
     }
 }

@@ -42,8 +42,8 @@ impl Convolution {
         Ok((config != Config::Depthwise).then_some(Packing { config, shape }))
     }
 
-    /// On the CPU or CUDA, and not transposed. The residual lies as `out` does, and is added before the activation. With
-    /// panels, which [`Convolution::packing`] has made for these shapes, `weight` gives only its shape.
+    /// On the CPU or CUDA, and not transposed. The residual lies as `out` does, and is added before the activation.
+    /// With panels, which [`Convolution::packing`] has made for these shapes, `weight` gives only its shape.
     pub fn run_fused(
         &self,
         [input, weight]: [&Tensor; 2],
@@ -79,8 +79,8 @@ impl Convolution {
         checked.is_some_and(|checked| crate::ascend::paddings(&checked.x, checked.windows).is_ok())
     }
 
-    /// On Ascend, in one group. `input` and `out` are in NC1HWC0, the weight is in FRACTAL_Z, and the bias has a value for
-    /// each channel of `out`.
+    /// On Ascend, in one group. `input` and `out` are in NC1HWC0, the weight is in FRACTAL_Z, and the bias has a value
+    /// for each channel of `out`.
     #[cfg(feature = "ascend")]
     pub fn run_blocked(
         &self,

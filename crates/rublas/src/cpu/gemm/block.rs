@@ -8,7 +8,7 @@ use ruda_cpu::{Isa, SCRATCH_BYTES, l2_cache_bytes};
 use super::{
     config::Path,
     kernels::{Direct, Tiles},
-    microkernel::{MAX_DOT_ROWS, PREFETCH_DISTANCE, Strip, StripKernel},
+    microkernel::{Finish, MAX_DOT_ROWS, PREFETCH_DISTANCE, Strip, StripKernel},
     pack::{Format, Packer, STAGING_BYTES},
 };
 use crate::gemm::{Matrix, Problem};
@@ -35,7 +35,8 @@ pub(super) struct Blocking {
     pub(super) packs_a: bool,
     /// The product is added to the sums.
     pub(super) accumulates: bool,
-    residual: isize,
+    /// The address of the panels that the caller will want next, if it knows.
+    pub(super) upcoming: Option<usize>,
 }
 
 impl Blocking {
@@ -55,7 +56,7 @@ impl Blocking {
             depth: k.max(1),
             width: b.columns,
             accumulates: false,
-            residual: problem.residual.unwrap_or(0),
+            upcoming: None,
             packs_a: format.unsigned_b || !format.matches_rows_of(a),
         };
         let b_bytes = k.saturating_mul(b.columns).saturating_mul(b.dtype.size());
@@ -97,6 +98,10 @@ impl Blocking {
 
     pub(super) fn packs_b(&self) -> bool {
         self.path == Path::Packed
+    }
+
+    pub(super) fn reads_panels(&self) -> bool {
+        self.path == Path::Panels
     }
 
     pub(super) fn streams_b(&self) -> bool {
@@ -144,6 +149,7 @@ impl Blocking {
         b: Matrix,
         sums: Matrix,
         scratch: *mut u8,
+        finish: Finish,
         finished: impl Fn(Range<usize>, Range<usize>),
     ) {
         let (panels, packed_rows) = (scratch, scratch.wrapping_add(PANELS_BYTES + STAGING_BYTES));
@@ -175,7 +181,10 @@ impl Blocking {
                 };
                 // The strips take turns to fetch their shares of the panels that come next.
                 let next = if columns.end < whole.columns { [steps.start, columns.end] } else { [steps.end, 0] };
-                let next = whole.block(next[0]..k, next[1]..whole.columns).address;
+                let next = self
+                    .upcoming
+                    .filter(|_| next == [k, 0])
+                    .unwrap_or(whole.block(next[0]..k, next[1]..whole.columns).address);
                 let next_step = (b_pitch as usize).div_ceil(a.rows.div_ceil(self.tile_rows)).min(64);
                 for (turn, rows) in self.strips(a.rows).enumerate() {
                     let strip = Strip {
@@ -188,7 +197,11 @@ impl Blocking {
                         b_panel: b_panel as isize,
                         next: (next + turn * depth * next_step) as _,
                         next_step,
-                        residual: self.residual,
+                        finish: match finish.bias {
+                            _ if steps.end < k => Finish::default(),
+                            0 => finish,
+                            bias => Finish { bias: bias + columns.start * lane_bytes, ..finish },
+                        },
                         sums: sums.block(rows.clone(), columns.clone()).address as _,
                         sums_pitch: sums.pitch(),
                         accumulate: self.accumulates || steps.start > 0,

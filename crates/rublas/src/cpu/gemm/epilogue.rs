@@ -6,7 +6,7 @@ use ruda_core::{DType, Element, c64, c128};
 use ruda_cpu::{MultiplyAdd, math, vectorized_with};
 use ruda_tensor::cpu::{Cast, Run};
 
-use super::pack::row_of;
+use super::{microkernel::Finish, pack::row_of};
 use crate::{
     Activation,
     gemm::{Matrix, Problem},
@@ -42,6 +42,18 @@ pub(super) unsafe fn finish(problem: &Problem, sums: Matrix, c: Option<Matrix>, 
 #[inline]
 pub(super) fn keeps_sums(problem: &Problem) -> bool {
     problem.alpha.equals(1.0) && problem.c.is_none() && problem.residual.is_none() && problem.activation.is_none()
+}
+
+/// What the tiles of panels can finish by themselves, and the problem that is left. `c` is a block's addend.
+#[inline]
+pub(super) fn share(problem: &Problem, c: Option<Matrix>) -> Option<(Finish, Problem)> {
+    let is_bias = |c: Matrix| c.dtype == problem.sum && c.has_dense_rows() && (c.row_stride == 0 || c.rows == 1);
+    (problem.alpha.equals(1.0) && problem.beta.equals(1.0) && c.is_none_or(is_bias)).then(|| {
+        let (relu, residual) = (problem.activation == Some(Activation::Relu), problem.residual.unwrap_or(0));
+        let rest =
+            Problem { c: None, residual: None, activation: problem.activation.filter(|_| !relu), ..problem.clone() };
+        (Finish { bias: c.map_or(0, |c| c.address), residual, relu }, rest)
+    })
 }
 
 /// Adds each later run of `len` sums to the first, in order.
@@ -110,10 +122,15 @@ fn combine<S: Sum>(
     activation: Option<Activation>,
 ) {
     macro_rules! each {
-        (|$x:ident $(, $c:ident in $addend:ident)?| $body:expr) => {
-            for (_index, slot) in values.iter_mut().enumerate() {
+        (|$x:ident| $body:expr) => {
+            for slot in values.iter_mut() {
                 let $x = *slot;
-                $(let $c = $addend[_index];)?
+                *slot = $body;
+            }
+        };
+        (|$x:ident, $c:ident in $addend:ident| $body:expr) => {
+            for (slot, &$c) in values.iter_mut().zip($addend) {
+                let $x = *slot;
                 *slot = $body;
             }
         };
@@ -176,4 +193,7 @@ macro_rules! sum {
 
 sum!(i32, i64: |x, y| x.wrapping_add(y), x.wrapping_mul(y), relu = x.max(0));
 sum!(c64, c128: |x, y| x + y, x * y, conjugate = x.conj());
-sum!(f32, f64: |x, y| x + y, x * y, relu = math::relu(x), gelu(fused) = math::quick_gelu(x, fused), silu = math::silu(x));
+sum!(
+    f32, f64: |x, y| x + y, x * y,
+    relu = math::relu(x), gelu(fused) = math::quick_gelu(x, fused), silu = math::silu(x)
+);

@@ -3,11 +3,11 @@
 use ruda_core::{DType, Element, bf16, c64, c128, f16};
 use ruda_cpu::{
     Isa,
-    simd::{self, ComplexVector, Vector, Widen},
+    simd::{self, ComplexVector, Rectify, Vector, Widen},
 };
 
 use super::{
-    microkernel::{MAX_DOT_ROWS, MAX_ROWS, Multiplier, Plain, StripKernel, dots, tiles},
+    microkernel::{MAX_DOT_ROWS, MAX_ROWS, Multiplier, OfPanels, Plain, StripKernel, dots, tiles},
     pack::Format,
 };
 
@@ -25,22 +25,22 @@ pub(super) struct Direct {
     pub(super) tiles: Tiles,
     /// For strips of 1 to [`MAX_DOT_ROWS`] rows.
     pub(super) dots: [StripKernel; MAX_DOT_ROWS],
-    /// The tiles, for a `b` that was packed long ago and has left the cache.
+    /// For a `b` in [`Panels`](super::Panels), which only float32 has.
     pub(super) panels: [StripKernel; MAX_ROWS],
 }
 
-const fn by_rows<M, B, const VECTORS: usize, const LOOKS_AHEAD: bool>() -> [StripKernel; MAX_ROWS]
+const fn by_rows<M, B, const VECTORS: usize>() -> [StripKernel; MAX_ROWS]
 where
     M: Multiplier<Sums: Widen<B>>,
     B: Copy + Default,
 {
     [
-        tiles::<M, B, 1, VECTORS, LOOKS_AHEAD>,
-        tiles::<M, B, 2, VECTORS, LOOKS_AHEAD>,
-        tiles::<M, B, 3, VECTORS, LOOKS_AHEAD>,
-        tiles::<M, B, 4, VECTORS, LOOKS_AHEAD>,
-        tiles::<M, B, 5, VECTORS, LOOKS_AHEAD>,
-        tiles::<M, B, 6, VECTORS, LOOKS_AHEAD>,
+        tiles::<M, B, 1, VECTORS>,
+        tiles::<M, B, 2, VECTORS>,
+        tiles::<M, B, 3, VECTORS>,
+        tiles::<M, B, 4, VECTORS>,
+        tiles::<M, B, 5, VECTORS>,
+        tiles::<M, B, 6, VECTORS>,
     ]
 }
 
@@ -50,7 +50,7 @@ impl Tiles {
         M: Multiplier<Sums: Widen<B>>,
         B: Copy + Default,
     {
-        let by_rows = by_rows::<M, B, VECTORS, false>();
+        let by_rows = by_rows::<M, B, VECTORS>();
         Self { rows, columns: VECTORS * M::Sums::LANES, format, by_rows }
     }
 
@@ -75,12 +75,12 @@ impl Direct {
         Self {
             tiles: Tiles::of::<Plain<V>, B, VECTORS>(rows, Format::plain(V::Lane::DTYPE)),
             dots: [dots::<V, B, 1, 4>, dots::<V, B, 2, 4>, dots::<V, B, 3, 3>, dots::<V, B, 4, 3>],
-            panels: by_rows::<Plain<V>, B, VECTORS, false>(),
+            panels: by_rows::<Plain<V>, B, VECTORS>(),
         }
     }
 
-    const fn looking_ahead<V: Widen<f32, Lane: Element>, const VECTORS: usize>(rows: usize) -> Self {
-        Self { panels: by_rows::<Plain<V>, f32, VECTORS, true>(), ..Self::of::<V, f32, VECTORS>(rows) }
+    const fn with_panels<V: Widen<f32> + Rectify, const VECTORS: usize>(rows: usize) -> Self {
+        Self { panels: by_rows::<OfPanels<V>, f32, VECTORS>(), ..Self::of::<V, f32, VECTORS>(rows) }
     }
 
     /// The kernels that sum in `sum` and read elements of `b`, if there are any.
@@ -91,7 +91,7 @@ impl Direct {
             ($module:ident: real 6 x $real:literal, complex $rows:literal x $complex:literal) => {{
                 use simd::$module::{F32, F64, I32};
                 Some(match (sum, b) {
-                    (DType::F32, DType::F32) => const { &Self::looking_ahead::<F32, $real>(6) },
+                    (DType::F32, DType::F32) => const { &Self::with_panels::<F32, $real>(6) },
                     (DType::F32, DType::F16) => const { &Self::of::<F32, f16, $real>(6) },
                     (DType::F32, DType::BF16) => const { &Self::of::<F32, bf16, $real>(6) },
                     (DType::F64, DType::F64) => const { &Self::of::<F64, f64, $real>(6) },

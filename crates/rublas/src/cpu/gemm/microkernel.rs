@@ -4,7 +4,7 @@
 
 use std::{array, marker::PhantomData};
 
-use ruda_cpu::simd::{Target, Vector, Widen, prefetch, prefetch_far};
+use ruda_cpu::simd::{Rectify, Target, Vector, Widen, prefetch, prefetch_far};
 
 /// The most rows that a tile has.
 pub(super) const MAX_ROWS: usize = 6;
@@ -21,6 +21,8 @@ type Lane<M> = <<M as Multiplier>::Sums as Vector>::Lane;
 pub(super) trait Multiplier {
     type Target: Target;
     type Sums: Vector;
+    /// Its tiles look ahead, and apply a strip's [`Finish`].
+    const READS_PANELS: bool = false;
 
     /// What a row's sums start from, given the lane after its last.
     #[inline(always)]
@@ -30,6 +32,11 @@ pub(super) trait Multiplier {
     }
 
     unsafe fn add_product(sums: Self::Sums, a: Lane<Self>, b: Self::Sums) -> Self::Sums;
+
+    #[inline(always)]
+    unsafe fn relu(sums: Self::Sums) -> Self::Sums {
+        sums
+    }
 }
 
 /// A vector's own multiply-add.
@@ -46,6 +53,37 @@ impl<V: Vector> Multiplier for Plain<V> {
     }
 }
 
+/// The same, for a network's float32 weights. They were packed long ago, and have left the cache.
+pub(super) struct OfPanels<V>(PhantomData<V>);
+
+impl<V: Rectify> Multiplier for OfPanels<V> {
+    type Target = V::Target;
+    type Sums = V;
+    const READS_PANELS: bool = true;
+
+    #[inline(always)]
+    unsafe fn add_product(sums: V, a: f32, b: V) -> V {
+        // SAFETY: the caller has the target.
+        unsafe { sums.add_scaled(a, b) }
+    }
+
+    #[inline(always)]
+    unsafe fn relu(sums: V) -> V {
+        // SAFETY: the caller has the target.
+        unsafe { sums.relu() }
+    }
+}
+
+/// What is done to a tile's last sums while they are still in registers.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Finish {
+    /// The address of a row of addends, or zero.
+    pub(super) bias: usize,
+    /// The bytes from each sum to another addend, or zero.
+    pub(super) residual: isize,
+    pub(super) relu: bool,
+}
+
 /// A few rows of `a` times all the columns of `b`. Pitches are in bytes.
 #[derive(Clone, Copy)]
 pub(super) struct Strip {
@@ -59,11 +97,10 @@ pub(super) struct Strip {
     pub(super) b_pitch: isize,
     /// From the columns of one tile to those of the next.
     pub(super) b_panel: isize,
-    /// For [`tiles`] that look ahead: what the first asks the level 2 cache for, and by how much that moves in a step.
+    /// For tiles that look ahead: what the first asks the level 2 cache for, and by how much that moves in a step.
     pub(super) next: *const u8,
     pub(super) next_step: usize,
-    /// They also ask for what lies so many bytes from their sums.
-    pub(super) residual: isize,
+    pub(super) finish: Finish,
     pub(super) sums: *mut u8,
     pub(super) sums_pitch: isize,
     /// Add to the sums, not overwrite them.
@@ -73,7 +110,7 @@ pub(super) struct Strip {
 pub(super) type StripKernel = unsafe fn(&Strip);
 
 /// Runs a strip as outer products, for a `b` with dense rows of `B`.
-pub(super) unsafe fn tiles<M, B, const ROWS: usize, const VECTORS: usize, const LOOKS_AHEAD: bool>(strip: &Strip)
+pub(super) unsafe fn tiles<M, B, const ROWS: usize, const VECTORS: usize>(strip: &Strip)
 where
     M: Multiplier<Sums: Widen<B>>,
     B: Copy + Default,
@@ -86,17 +123,17 @@ where
                 let (lanes, mut strip) = (M::Sums::LANES, *strip);
                 let (mut b, mut sums, mut left) = (strip.b.cast::<B>(), strip.sums.cast::<Lane<M>>(), strip.columns);
                 while left >= VECTORS * lanes {
-                    tile::<M, B, ROWS, VECTORS, false, LOOKS_AHEAD>(&strip, b, sums, lanes);
+                    tile::<M, B, ROWS, VECTORS, false>(&strip, b, sums, lanes);
                     strip.next = strip.next.wrapping_offset(strip.b_panel);
                     (b, sums) = (b.wrapping_byte_offset(strip.b_panel), sums.add(VECTORS * lanes));
                     left -= VECTORS * lanes;
                 }
                 if VECTORS > 2 && left >= 2 * lanes {
-                    tile::<M, B, ROWS, 2, false, false>(&strip, b, sums, lanes);
+                    tile::<M, B, ROWS, 2, false>(&strip, b, sums, lanes);
                     (b, sums, left) = (b.add(2 * lanes), sums.add(2 * lanes), left - 2 * lanes);
                 }
                 for first in (0..left).step_by(lanes) {
-                    tile::<M, B, ROWS, 1, true, false>(
+                    tile::<M, B, ROWS, 1, true>(
                         &strip,
                         b.wrapping_add(first),
                         sums.add(first),
@@ -110,7 +147,7 @@ where
 
 /// A `RAGGED` tile has only `lanes` lanes in its vector.
 #[inline(always)]
-unsafe fn tile<M, B, const ROWS: usize, const VECTORS: usize, const RAGGED: bool, const LOOKS_AHEAD: bool>(
+unsafe fn tile<M, B, const ROWS: usize, const VECTORS: usize, const RAGGED: bool>(
     strip: &Strip,
     mut b: *const B,
     target: *mut Lane<M>,
@@ -119,7 +156,8 @@ unsafe fn tile<M, B, const ROWS: usize, const VECTORS: usize, const RAGGED: bool
     M: Multiplier<Sums: Widen<B>>,
     B: Copy + Default,
 {
-    let (width, mut next) = (M::Sums::LANES, strip.next);
+    let (width, mut next, Finish { bias, residual, relu }) = (M::Sums::LANES, strip.next, strip.finish);
+    let biases = (bias + (target as usize - strip.sums as usize)) as *const Lane<M>;
     let a: [*const Lane<M>; ROWS] = array::from_fn(|row| strip.a.wrapping_offset(row as isize * strip.a_pitch).cast());
     let target =
         |row: usize, vector| target.wrapping_byte_offset(row as isize * strip.sums_pitch).wrapping_add(vector * width);
@@ -130,6 +168,11 @@ unsafe fn tile<M, B, const ROWS: usize, const VECTORS: usize, const RAGGED: bool
             sums[row] = [M::start(a[row].wrapping_add(strip.depth)); VECTORS];
             (0..VECTORS).for_each(|vector| prefetch(target(row, vector + 1).wrapping_sub(1)));
         }
+        if M::READS_PANELS && residual != 0 {
+            for row in 0..ROWS {
+                (0..VECTORS).for_each(|vector| prefetch_far(target(row, vector).wrapping_byte_offset(residual)));
+            }
+        }
         macro_rules! step {
             ($step:expr) => {{
                 let mut loaded = [M::Sums::zero(); VECTORS];
@@ -139,7 +182,7 @@ unsafe fn tile<M, B, const ROWS: usize, const VECTORS: usize, const RAGGED: bool
                 for line in 0..(VECTORS * width * size_of::<B>()).div_ceil(CACHE_LINE) {
                     prefetch(b.wrapping_byte_add(PREFETCH_DISTANCE + line * CACHE_LINE));
                 }
-                if LOOKS_AHEAD {
+                if M::READS_PANELS {
                     prefetch_far(next);
                     next = next.wrapping_add(strip.next_step);
                 }
@@ -154,22 +197,38 @@ unsafe fn tile<M, B, const ROWS: usize, const VECTORS: usize, const RAGGED: bool
         }
         let unrolled = if RAGGED { 0 } else { strip.depth / 2 };
         for pair in 0..unrolled {
-            if LOOKS_AHEAD && pair < ROWS * VECTORS {
-                prefetch_far(target(pair / VECTORS, pair % VECTORS).wrapping_byte_offset(strip.residual));
-            }
             step!(2 * pair);
             step!(2 * pair + 1);
         }
         for last in 2 * unrolled..strip.depth {
             step!(last);
         }
-        for (row, sums) in sums.into_iter().enumerate() {
-            for (vector, mut sum) in sums.into_iter().enumerate() {
-                let at = target(row, vector);
-                if strip.accumulate {
-                    sum = sum.add(if RAGGED { Vector::load_first(at, lanes) } else { Vector::load(at) });
+        // The sums stay in registers only while each loop over them is short enough to be unrolled.
+        macro_rules! each {
+            ($condition:expr, |$sum:ident, $row:ident, $vector:ident| $body:expr) => {
+                if $condition {
+                    for $row in 0..ROWS {
+                        for $vector in 0..VECTORS {
+                            let $sum = sums[$row][$vector];
+                            sums[$row][$vector] = $body;
+                        }
+                    }
                 }
-                if RAGGED { sum.store_first(at, lanes) } else { sum.store(at) }
+            };
+        }
+        macro_rules! load {
+            ($at:expr) => {
+                if RAGGED { Vector::load_first($at, lanes) } else { Vector::load($at) }
+            };
+        }
+        let addend = |row, vector| target(row, vector).wrapping_byte_offset(residual);
+        each!(strip.accumulate, |sum, row, vector| sum.add(load!(target(row, vector))));
+        each!(M::READS_PANELS && bias != 0, |sum, row, vector| sum.add(load!(biases.add(vector * width))));
+        each!(M::READS_PANELS && residual != 0, |sum, row, vector| sum.add(load!(addend(row, vector))));
+        each!(M::READS_PANELS && relu, |sum, row, vector| M::relu(sum));
+        for (row, sums) in sums.into_iter().enumerate() {
+            for (vector, sum) in sums.into_iter().enumerate() {
+                if RAGGED { sum.store_first(target(row, vector), lanes) } else { sum.store(target(row, vector)) }
             }
         }
     }

@@ -17,6 +17,7 @@ use std::{ops::Range, ptr, sync::OnceLock};
 
 use block::{Blocking, SUMS_BYTES};
 pub(crate) use config::Config;
+use microkernel::Finish;
 pub use panels::Panels;
 use ruda_core::{Axes, Result};
 use ruda_cpu::{Isa, free_threads, parallel_for, with_scratch};
@@ -229,12 +230,19 @@ impl<'a> Job<'a> {
             Sums::Workspace(workspace) => (block(self.partial(workspace, product)), false),
         };
         let sums = Matrix { conjugate: self.conjugate_sums, ..sums };
+        let shared = (self.sums == Sums::Result && self.blocking.reads_panels())
+            .then(|| epilogue::share(self.problem, c))
+            .flatten();
+        let (finish, rest, c, needs_epilogue) = match &shared {
+            Some((finish, rest)) => (*finish, rest, None, rest.activation.is_some()),
+            None => (Finish::default(), self.problem, c, needs_epilogue),
+        };
         // SAFETY: these are blocks of the problem that `fits` allowed, and only this task has them.
         unsafe {
-            self.blocking.multiply(a, b, sums, scratch, |rows, columns| {
+            self.blocking.multiply(a, b, sums, scratch, finish, |rows, columns| {
                 if needs_epilogue {
                     let part = |matrix: Matrix| matrix.block(rows.clone(), columns.clone());
-                    epilogue::finish(self.problem, part(sums), c.map(part), part(out));
+                    epilogue::finish(rest, part(sums), c.map(part), part(out));
                 }
             });
         }

@@ -70,6 +70,9 @@ impl Panels {
         let problem = Problem::plain(Axes::new(), a, self.matrix(index).block(row..row + k, column..column + n), out);
         let mut job = Job::new(&problem, Config::PANELS, false, 0, Isa::current()?)?;
         (job.sums, job.blocking.accumulates) = (Sums::Result, accumulate);
+        // A caller goes down the rows of a matrix, and then on to the next.
+        job.blocking.upcoming =
+            (row + k == self.shape()[1]).then(|| self.matrix(index + 1).block(0..k, column..column + n).address);
         // SAFETY: by the contract.
         unsafe { job.run() }
     }

@@ -107,6 +107,7 @@ mod tests {
                     if turn % 5 == 0 && dtype.kind() == ruda_core::Kind::Float {
                         let activation = [Activation::Relu, Activation::Gelu, Activation::Silu][turn / 5 % 3];
                         (problem.c, problem.activation) = (Some(problem.out), Some(activation));
+                        problem.residual = (turn % 2 == 0).then_some(1 << 20);
                     }
                     jobs.extend(instances(&problem, config, &limits).map(|instance| (instance, limits.arch)));
                 }

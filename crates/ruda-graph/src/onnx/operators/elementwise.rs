@@ -37,6 +37,7 @@ operators! { n;
     "Equal" => plain(n, Equal)?,
     "Erf" => plain(n, Erf)?,
     "Exp" => plain(n, Exp)?,
+    "Expm1" => plain(n, Expm1)?,
     "Floor" => plain(n, Floor)?,
     "Gelu" => match n.choice("approximate", &["none", "tanh"])? {
         "none" => n.input(0)?.op(Op::Activate(Nonlinearity::Gelu)),
@@ -52,6 +53,7 @@ operators! { n;
     "Less" => plain(n, Less)?,
     "LessOrEqual" => plain(n, LessEqual)?,
     "Log" => plain(n, Log)?,
+    "Log1p" => plain(n, Log1p)?,
     "Max" => folded(n, Maximum)?,
     "Mean" => folded(n, Add)? / n.all()?.len() as f64,
     "Min" => folded(n, Minimum)?,
@@ -64,7 +66,10 @@ operators! { n;
     "Pow" => power(n.input(0)?, n.input(1)?),
     "PRelu" => pair(n).map(|[x, slope]| (x * slope).only(x.with(Less, 0.0), x))?,
     "Reciprocal" => plain(n, Reciprocal)?,
-    "Relu" => n.input(0).map(|x| if x.is_float() { x.op(Op::Activate(Nonlinearity::Relu)) } else { x.with(Maximum, 0) })?,
+    "Relu" => match n.input(0)? {
+        x if x.is_float() => x.op(Op::Activate(Nonlinearity::Relu)),
+        x => x.with(Maximum, 0),
+    },
     "Round" => plain(n, Rint)?,
     "Selu" => shaped(n, [("alpha", SELU[0]), ("gamma", SELU[1])], |x, [alpha, gamma]| {
         x.only(x.with(Greater, 0.0), x.map(Expm1) * alpha) * gamma

@@ -2,8 +2,8 @@
 
 use ruda_core::{DType, Dims, Kind, Result, ensure, error};
 use ruprim::{
-    Function::{Abs, Equal, MultiplyAdd, Pow, Rint, Rsqrt, Sqrt},
-    Reduction::{Mean, Sum, Var},
+    Function::{Abs, Equal, Greater, Maximum, Minimum, MultiplyAdd, Pow, Rint, Rsqrt, Sqrt},
+    Reduction::{Max, Mean, Min, Sum, Var},
 };
 
 use super::{Array, Call};
@@ -13,6 +13,7 @@ operators! { n;
     "BatchNormalization" => batch_norm(n)?,
     "DequantizeLinear" => dequantize(n)?,
     "Dropout" => dropout(n)?,
+    "DynamicQuantizeLinear" => quantize_by_range(n.input(0)?),
     "Einsum" => n.add(Op::Einsum(n.text("equation")?.unwrap_or_default().replace(' ', "")), &n.all()?),
     "Gemm" => gemm(n)?,
     "GroupNormalization" => group_norm(n, n.count("num_groups", None)?)?,
@@ -172,6 +173,15 @@ fn quantize<'a>(n: &'a Call<'a>) -> Result<Array<'a>> {
     let precision = n.dtype("precision")?.unwrap_or(scale.dtype());
     let steps = (x.to(precision) / scale.to(precision)).to(precision).wide().map(Rint);
     Ok(zero.map_or(steps, |zero| steps + zero.to(steps.dtype())).clip(low, low + levels - 1.0).to(dtype))
+}
+
+/// To uint8, over a range that has zero in it. Also gives the scale and the zero point.
+fn quantize_by_range(x: Array) -> Vec<Array> {
+    let [low, high] =
+        [(Min, Minimum), (Max, Maximum)].map(|(end, beyond)| x.reduce(end, 0..x.rank()).reshape(&[]).with(beyond, 0.0));
+    let scale = (high - low).only(high.with(Greater, low), 1.0) / 255.0;
+    let zero = (low.map(Abs) / scale).map(Rint).clip(0.0, 255.0);
+    vec![((x / scale).map(Rint) + zero).clip(0.0, 255.0).to(DType::U8), scale, zero.to(DType::U8)]
 }
 
 fn dequantize<'a>(n: &'a Call<'a>) -> Result<Array<'a>> {

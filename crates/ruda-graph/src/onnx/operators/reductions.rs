@@ -27,7 +27,7 @@ operators! { n;
     "ReduceLogSum" => reduced(n, |x, axes| x.widely(|x| over(x, Sum, axes).map(Log)))?,
     "ReduceLogSumExp" => reduced(n, |x, axes| x.widely(|x| log_sum_exp(x, axes)))?,
     "ReduceMax" => reduced(n, |x, axes| over(x, Max, axes))?,
-    "ReduceMean" => reduced(n, |x, axes| if x.is_float() { over(x, Mean, axes) } else { x.widely(|x| over(x, Mean, axes)) })?,
+    "ReduceMean" => reduced(n, |x, axes| over(if x.is_float() { x } else { x.wide() }, Mean, axes).to(x.dtype()))?,
     "ReduceMin" => reduced(n, |x, axes| over(x, Min, axes))?,
     "ReduceProd" => reduced(n, |x, axes| over(x, Prod, axes))?,
     "ReduceSum" => reduced(n, |x, axes| over(x, Sum, axes))?,
@@ -51,8 +51,8 @@ fn over<'a>(x: Array<'a>, reduction: Reduction, axes: &[usize]) -> Array<'a> {
     x.call.full(&reduced(Sum).shape(), if reduction == Max { low } else { high }, dtype)
 }
 
-/// ONNX asks for the digits of a log probability that is nearly zero, so the greatest term stays out of the sum. For a half
-/// type, the float32 sum has them.
+/// ONNX asks for the digits of a log probability that is nearly zero, so the greatest term stays out of the sum. For a
+/// half type, the float32 sum has them.
 fn log_softmax(x: Array, axis: usize) -> Array {
     if x.dtype().size() == 2 || x.size() == 0 {
         return x.op(Op::Softmax { axis, log: true });

@@ -17,7 +17,7 @@ operators! { n;
     "Constant" => constant(n)?,
     "ConstantOfShape" => constant_of_shape(n)?,
     "DepthToSpace" => blocks(n, true)?,
-    "Expand" => n.input(0)?.broadcast(&broadcast_shapes(&n.input(0)?.shape(), &lengths("shape", &n.required("shape", 1)?)?)?),
+    "Expand" => expand(n)?,
     "EyeLike" => eye(n)?,
     "Flatten" => flatten(n)?,
     "Identity" => n.input(0)?,
@@ -77,6 +77,11 @@ fn blocks<'a>(n: &'a Call<'a>, to_space: bool) -> Result<Array<'a>> {
 fn diagonals<'a>(x: Array<'a>) -> Array<'a> {
     let (n, shape) = (x.call, x.shape());
     n.arange(shape[shape.len() - 1]) - n.arange(shape[shape.len() - 2]).along(0, 2)
+}
+
+fn expand<'a>(n: &'a Call<'a>) -> Result<Array<'a>> {
+    let (x, shape) = (n.input(0)?, lengths("shape", &n.required("shape", 1)?)?);
+    Ok(x.broadcast(&broadcast_shapes(&x.shape(), &shape)?))
 }
 
 fn eye<'a>(n: &'a Call<'a>) -> Result<Array<'a>> {

@@ -174,7 +174,8 @@ fn convolve_transposed<'a>(n: &'a Call<'a>) -> Result<Array<'a>> {
 
 fn average_pool<'a>(n: &'a Call<'a>) -> Result<Array<'a>> {
     let (x, sliding, count_include_pad) = (n.input(0)?, Sliding::of_pool(n)?, n.flag("count_include_pad", false)?);
-    // onnxruntime and torch never count what lies beyond the padding. ONNX's own tests do, and have it only with dilation.
+    // onnxruntime and torch never count what lies beyond the padding. ONNX's own tests do, and have it only with
+    // dilation.
     let counts_overhang = count_include_pad && sliding.dilation.iter().any(|&own| own > 1);
     if sliding.is_plain() && !counts_overhang {
         return Ok(x.op(Op::Pool {

@@ -24,7 +24,7 @@ use crate::{
 };
 
 /// With fewer, more is lost than saved: by transforming the weight, or by reading one that has been.
-pub(super) const PAYS_FROM_TILES: [usize; 2] = [128, 16];
+pub(super) const PAYS_FROM_TILES: [usize; 2] = [128, 32];
 const FILTER: [[f64; 3]; 4] = [[1.0, 0.0, 0.0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0.0, 0.0, 1.0]];
 const UNFILTER: [[f64; 4]; 3] = [[1.0, 0.0, 0.0, 0.0], [0.0, 1.0, -1.0, 0.0], [0.0, 0.0, 0.0, 1.0]];
 
