@@ -6,7 +6,7 @@ use std::{collections::HashMap, fmt, sync::Arc};
 use ruda_core::{Device, Result, Scalar};
 use ruda_tensor::Tensor;
 
-use crate::{Graph, Spec, Value};
+use crate::{Graph, Op, Spec, Value};
 
 /// Up to this many elements, a constant is kept once it has been computed.
 const SMALL: usize = 1024;
@@ -76,8 +76,11 @@ impl Graph {
         Ok(kept.get(&value).or(large.get(&value)).expect("its node was needed").clone())
     }
 
-    /// The only element of a constant.
-    pub(crate) fn number(&self, value: Value) -> Option<Scalar> {
+    /// The only element of a constant, which may be broadcast.
+    pub(crate) fn number(&self, mut value: Value) -> Option<Scalar> {
+        while let Op::Broadcast(_) = self.node(value).op {
+            value = self.node(value).inputs[0];
+        }
         let is_number = value != Value::ABSENT && self.is_constant(value) && self.spec(value).size() == 1;
         is_number.then(|| self.evaluate(value).ok()?.item().ok())?
     }

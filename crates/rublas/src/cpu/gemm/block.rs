@@ -21,6 +21,8 @@ pub(super) const SUMS_BYTES: usize = SCRATCH_BYTES - PANELS_BYTES - ROWS_BYTES -
 /// Rows that are a multiple of this apart compete for the same cache sets.
 const ALIASING_PITCH: isize = 4096;
 
+const FEW_ROWS: usize = 256;
+
 /// The kernels and the cache blocking for one problem.
 pub(super) struct Blocking {
     path: Path,
@@ -88,7 +90,8 @@ impl Blocking {
                 blocking.width = panels.clamp(1, 64) * tiles.columns;
                 if path == Path::Panels {
                     blocking.kernels = direct.map_or(blocking.kernels, |direct| &direct.panels[..tiles.rows]);
-                    blocking.width = (panels / 2).clamp(1, 64) * tiles.columns;
+                    // With few rows, the wait for the panels counts most, so half of their room is for the next ones.
+  if a.rows <= FEW_ROWS { blocking.width = (panels / 2).clamp(1, 64) * tiles.columns; }
                 }
                 blocking.packs_a |= a.pitch() % ALIASING_PITCH == 0 && b.columns >= 512;
             }

@@ -20,7 +20,7 @@ fn gather<'a>(n: &'a Call<'a>) -> Result<Array<'a>> {
     ensure!(!indices.is_float(), Type, "indices must be integers, not {}", indices.dtype());
     let (shape, axis) = (x.shape(), n.axis(0, x.rank())?);
     // One known index is a view.
-    let number = n.tracer.graph.borrow().number(indices.value);
+    let number = n.tracer.graph.borrow().number(indices.value).filter(|_| indices.size() == 1);
     Ok(match number.and_then(|index| resolve_axis(index.to::<i64>() as isize, shape[axis]).ok()) {
         Some(index) => {
             x.narrow(axis, index, 1).reshape(&[&shape[..axis], &indices.shape(), &shape[axis + 1..]].concat())

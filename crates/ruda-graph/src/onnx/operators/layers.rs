@@ -179,7 +179,7 @@ fn quantize<'a>(n: &'a Call<'a>) -> Result<Array<'a>> {
 fn quantize_by_range(x: Array) -> Vec<Array> {
     let [low, high] =
         [(Min, Minimum), (Max, Maximum)].map(|(end, beyond)| x.reduce(end, 0..x.rank()).reshape(&[]).with(beyond, 0.0));
-    let scale = (high - low).only(high.with(Greater, low), 1.0) / 255.0;
+    let scale = ((high - low) / 255.0).only(high.with(Greater, low), 1.0);
     let zero = (low.map(Abs) / scale).map(Rint).clip(0.0, 255.0);
     vec![((x / scale).map(Rint) + zero).clip(0.0, 255.0).to(DType::U8), scale, zero.to(DType::U8)]
 }
