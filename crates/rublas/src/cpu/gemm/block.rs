@@ -8,7 +8,7 @@ use ruda_cpu::{Isa, SCRATCH_BYTES, l2_cache_bytes};
 use super::{
     config::Path,
     kernels::{Direct, Tiles},
-    microkernel::{Finish, MAX_DOT_ROWS, PREFETCH_DISTANCE, Strip, StripKernel},
+    microkernel::{Ahead, Finish, MAX_DOT_ROWS, PREFETCH_DISTANCE, Strip, StripKernel},
     pack::{Format, Packer, STAGING_BYTES},
 };
 use crate::gemm::{Matrix, Problem};
@@ -91,7 +91,9 @@ impl Blocking {
                 if path == Path::Panels {
                     blocking.kernels = direct.map_or(blocking.kernels, |direct| &direct.panels[..tiles.rows]);
                     // With few rows, the wait for the panels counts most, so half of their room is for the next ones.
-  if a.rows <= FEW_ROWS { blocking.width = (panels / 2).clamp(1, 64) * tiles.columns; }
+                    if a.rows <= FEW_ROWS {
+                        blocking.width = (panels / 2).clamp(1, 64) * tiles.columns;
+                    }
                 }
                 blocking.packs_a |= a.pitch() % ALIASING_PITCH == 0 && b.columns >= 512;
             }
@@ -190,6 +192,13 @@ impl Blocking {
                     .unwrap_or(whole.block(next[0]..k, next[1]..whole.columns).address);
                 let next_step = (b_pitch as usize).div_ceil(a.rows.div_ceil(self.tile_rows)).min(64);
                 for (turn, rows) in self.strips(a.rows).enumerate() {
+                    // With many rows, the panels are seldom new, and the strips always are.
+                    let below = a_start.wrapping_offset(rows.end as isize * a_pitch);
+                    let (start, step, tile) = match a.rows {
+                        ..=FEW_ROWS => ((next + turn * depth * next_step) as _, next_step, b_panel as isize),
+                        _ if a_pitch as usize == depth * lane_bytes => (below, self.tile_rows * lane_bytes, 0),
+                        _ => (below, lane_bytes, a_pitch),
+                    };
                     let strip = Strip {
                         depth,
                         columns: columns.len(),
@@ -198,8 +207,7 @@ impl Blocking {
                         b: b_start,
                         b_pitch,
                         b_panel: b_panel as isize,
-                        next: (next + turn * depth * next_step) as _,
-                        next_step,
+                        ahead: Ahead { start, step, tile },
                         finish: match finish.bias {
                             _ if steps.end < k => Finish::default(),
                             0 => finish,

@@ -74,6 +74,14 @@ impl<V: Rectify> Multiplier for OfPanels<V> {
     }
 }
 
+/// What tiles ask the level 2 cache for as they go, and by how many bytes that moves with each step and each tile.
+#[derive(Clone, Copy)]
+pub(super) struct Ahead {
+    pub(super) start: *const u8,
+    pub(super) step: usize,
+    pub(super) tile: isize,
+}
+
 /// What is done to a tile's last sums while they are still in registers.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Finish {
@@ -97,9 +105,7 @@ pub(super) struct Strip {
     pub(super) b_pitch: isize,
     /// From the columns of one tile to those of the next.
     pub(super) b_panel: isize,
-    /// For tiles that look ahead: what the first asks the level 2 cache for, and by how much that moves in a step.
-    pub(super) next: *const u8,
-    pub(super) next_step: usize,
+    pub(super) ahead: Ahead,
     pub(super) finish: Finish,
     pub(super) sums: *mut u8,
     pub(super) sums_pitch: isize,
@@ -124,7 +130,7 @@ where
                 let (mut b, mut sums, mut left) = (strip.b.cast::<B>(), strip.sums.cast::<Lane<M>>(), strip.columns);
                 while left >= VECTORS * lanes {
                     tile::<M, B, ROWS, VECTORS, false>(&strip, b, sums, lanes);
-                    strip.next = strip.next.wrapping_offset(strip.b_panel);
+                    strip.ahead.start = strip.ahead.start.wrapping_offset(strip.ahead.tile);
                     (b, sums) = (b.wrapping_byte_offset(strip.b_panel), sums.add(VECTORS * lanes));
                     left -= VECTORS * lanes;
                 }
@@ -156,7 +162,7 @@ unsafe fn tile<M, B, const ROWS: usize, const VECTORS: usize, const RAGGED: bool
     M: Multiplier<Sums: Widen<B>>,
     B: Copy + Default,
 {
-    let (width, mut next, Finish { bias, residual, relu }) = (M::Sums::LANES, strip.next, strip.finish);
+    let (width, mut next, Finish { bias, residual, relu }) = (M::Sums::LANES, strip.ahead.start, strip.finish);
     let biases = (bias + (target as usize - strip.sums as usize)) as *const Lane<M>;
     let a: [*const Lane<M>; ROWS] = array::from_fn(|row| strip.a.wrapping_offset(row as isize * strip.a_pitch).cast());
     let target =
@@ -184,7 +190,7 @@ unsafe fn tile<M, B, const ROWS: usize, const VECTORS: usize, const RAGGED: bool
                 }
                 if M::READS_PANELS {
                     prefetch_far(next);
-                    next = next.wrapping_add(strip.next_step);
+                    next = next.wrapping_add(strip.ahead.step);
                 }
                 for row in 0..ROWS {
                     let factor = a[row].add($step).read_unaligned();
