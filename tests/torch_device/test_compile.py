@@ -175,7 +175,10 @@ def test_attention_that_torch_spells_out_is_fused_again(dtype, torch_device):
         with nn.attention.sdpa_kernel(nn.attention.SDPBackend.MATH):
             return F.scaled_dot_product_attention(q, k, v, mask)
 
-    given = [*torch.randn(3, 2, 4, 9, 64, device=torch_device, dtype=dtype), torch.rand(2, 1, 9, 9, device=torch_device) < 0.5]
+    given = [
+        *torch.randn(3, 2, 4, 9, 64, device=torch_device, dtype=dtype),
+        torch.rand(2, 1, 9, 9, device=torch_device) < 0.5,
+    ]
     given[3][0, 0, 0] = False
     with ruda_torch.profile() as steps:
         assert_close(compiled(function)(*given), function(*given), 1e-5 if dtype == torch.float32 else 2e-2)

@@ -15,7 +15,19 @@ pytestmark = pytest.mark.usefixtures("torch")
 
 
 def rerun(device, name, *options):
-    run_python("-m", "pytest", "-q", "-p", "no:cacheprovider", "-p", "no:benchmark", "--tb=short", HERE / name, *options, RUDA_DEVICE=device)
+    run_python(
+        "-m",
+        "pytest",
+        "-q",
+        "-p",
+        "no:cacheprovider",
+        "-p",
+        "no:benchmark",
+        "--tb=short",
+        HERE / name,
+        *options,
+        RUDA_DEVICE=device,
+    )
 
 
 def test_an_import_adds_no_device():
