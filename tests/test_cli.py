@@ -8,6 +8,7 @@ import pytest
 
 import ruda
 from helpers import run_python
+from ruda import _bench
 
 ROOT = Path(__file__).parent.parent
 
@@ -35,6 +36,15 @@ def test_bench_prints_writes_and_draws(tmp_path):
     assert picture.read_bytes().startswith(b"\x89PNG")
 
 
+def test_a_sweep_is_seeded_and_grows_by_new_cases():
+    def names(cases, seed):
+        return [workload.name for workload in _bench.swept(_bench.LIBRARIES, [ruda.Device("cpu")], cases, seed)]
+
+    assert names(1, 5) == names(2, 5)[::2] != names(1, 6)
+    text = command("bench", "rufft", "--device", "cpu", "--sweep", "1").stdout
+    assert "cpu: 3 ratios have a geometric mean of" in text
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -43,6 +53,7 @@ def test_bench_prints_writes_and_draws(tmp_path):
         (["bench", "--match", "nothing"], "no workload matches"),
         (["bench", "--json", "no/such/folder.json"], "cannot write"),
         (["bench", "--plot", "ratios.txt"], "cannot draw"),
+        (["bench", "--sweep", "0"], "a sweep needs a case"),
         (["bench", "rumagic"], "invalid choice"),
         (["precompile", "--arch", "sm_30"], "not a supported CUDA architecture"),
         (["precompile", "--arch", "Ascend/310"], "not an Ascend chip"),

@@ -47,6 +47,8 @@ def _parser() -> argparse.ArgumentParser:
     bench.add_argument("--plot", metavar="F.png", type=Path, help="also draw the ratios; needs matplotlib")
     bench.add_argument("--quick", action="store_true", help="only the headline workloads")
     bench.add_argument("--match", metavar="TEXT", default="", help="only the workloads whose names contain this")
+    bench.add_argument("--sweep", metavar="N", type=int, help="instead, N random cases of each main operation")
+    bench.add_argument("--seed", metavar="S", type=int, default=0, help="of the sweep; default: %(default)s")
     bench.set_defaults(run=_run_bench)
 
     launch = commands.add_parser("launch", help="start the ranks of a job on this host, for ruccl")
@@ -126,13 +128,14 @@ def _support(_: argparse.Namespace) -> None:
 def _run_bench(options: argparse.Namespace) -> None:
     devices = [ruda.Device(options.device)] if options.device else _bench.timed_devices()
     libraries = [options.library] if options.library else _bench.LIBRARIES
-    chosen = [
-        workload
-        for workload in _bench.workloads(libraries, devices)
-        if options.match in workload.name and (workload.headline or not options.quick)
-    ]
-    _bench.run(chosen, options.json, options.plot)
-    if "rusparse" in libraries and not options.match:
+    is_sweep = options.sweep is not None
+    if is_sweep:
+        listed = _bench.swept(libraries, devices, options.sweep, options.seed)
+    else:
+        listed = (each for each in _bench.workloads(libraries, devices) if each.headline or not options.quick)
+    chosen = [workload for workload in listed if options.match in workload.name]
+    _bench.run(chosen, _bench.BRISK if is_sweep else _bench.CAREFUL, options.json, options.plot)
+    if "rusparse" in libraries and not options.match and not is_sweep:
         from rusparse._survey import survey
 
         for device in devices:

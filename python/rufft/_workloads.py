@@ -8,7 +8,7 @@ import numpy as np
 
 import ruda
 import rufft
-from ruda._bench import Contest, Workload, draw, optional_module, relative_error, tolerance, torch_for, wide
+from ruda._bench import Chance, Contest, Workload, draw, optional_module, relative_error, tolerance, torch_for, wide
 
 
 def transform(device: ruda.Device, name: str, shape: Sequence[int], dtype: str) -> Contest:
@@ -27,6 +27,12 @@ def transform(device: ruda.Device, name: str, shape: Sequence[int], dtype: str) 
     return Contest(ours, peers, relative_error(ours()[-1], getattr(np.fft, name)(wide(x[-1]))), tolerance(dtype, 4))
 
 
+def workload(device: ruda.Device, name: str, shape: Sequence[int], dtype: str, headline: bool = False) -> Workload:
+    flops = (2.5 if "r" in name else 5) * math.prod(shape) * math.log2(math.prod(shape[1:]))
+    title = f"{name} {'x'.join(map(str, shape))} {dtype}"
+    return Workload(title, device, flops, partial(transform, device, name, shape, dtype), headline)
+
+
 def workloads(device: ruda.Device) -> Iterator[Workload]:
     more = 16 if device.type == "cuda" else 1
     cases = [
@@ -42,7 +48,13 @@ def workloads(device: ruda.Device) -> Iterator[Workload]:
         ("fft", (32 * more, 65536), "float32"),
         ("rfft", (1024 * more, 2310), "float64"),
     ]
-    for name, shape, dtype in cases:
-        flops = (2.5 if "r" in name else 5) * math.prod(shape) * math.log2(math.prod(shape[1:]))
-        title, contest = f"{name} {'x'.join(map(str, shape))} {dtype}", partial(transform, device, name, shape, dtype)
-        yield Workload(title, device, flops, contest, (name, shape, dtype) == cases[0])
+    for case in cases:
+        yield workload(device, *case, case == cases[0])
+
+
+def swept(device: ruda.Device, chance: Chance) -> Iterator[Workload]:
+    for name, axes in [("fft", 1), (chance.pick("rfft", "irfft"), 1), (chance.pick("fft2", "rfft2"), 2)]:
+        elements = chance.elements() // 2
+        lengths = [chance.length(8, elements ** (1 / axes)) for _ in range(axes)]
+        shape = (max(1, elements // math.prod(lengths)), *lengths)
+        yield workload(device, name, shape, chance.pick("float32", "float32", "float64"))

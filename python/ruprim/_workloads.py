@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 
 import ruda
 import ruprim
-from ruda._bench import Contest, Workload, draw, optional_module, relative_error, torch_for
+from ruda._bench import Chance, Contest, Workload, draw, optional_module, relative_error, tolerance, torch_for
 
 # The results that are compared with a peer's.
 CHECKED = 1 << 16
@@ -19,9 +19,8 @@ CHECKED = 1 << 16
 @dataclass(frozen=True)
 class Primitive:
     name: str
-    # Of the float32 operands.
     shapes: list[tuple[int, ...]]
-    # The bytes that must move for each element of the first.
+    # The bytes that must move for each element of the first operand, in float32.
     traffic: float
     # The call, given a module with NumPy's functions, and given torch.
     call: Callable[..., Any]
@@ -30,17 +29,22 @@ class Primitive:
     own_call: Callable[..., Any] | None = None
     # Whether int64 indices into the first operand follow the operands, as many as it has rows.
     indexed: bool = False
+    dtype: str = "float32"
+    # The first operand's axes as they are stored, if that is not in order.
+    order: tuple[int, ...] = ()
 
-    def workload(self, device: ruda.Device, headline: bool) -> Workload:
-        name = f"{self.name} {'x'.join(map(str, self.shapes[0]))}"
-        work = self.traffic * math.prod(self.shapes[0])
+    def workload(self, device: ruda.Device, headline: bool = False) -> Workload:
+        stored = f" stored {''.join(map(str, self.order))}" * bool(self.order)
+        name = f"{self.name} {'x'.join(map(str, self.shapes[0]))}{stored} {self.dtype}"
+        work = self.traffic * math.prod(self.shapes[0]) * ruda.DType(self.dtype).itemsize / 4
         return Workload(name, device, work, lambda: self.contest(device), headline, "B")
 
     def operands(self, device: ruda.Device) -> list[ruda.Tensor]:
         random = np.random.default_rng(0)
         rows = self.shapes[0][0]
         indices = [ruda.asarray(random.integers(0, rows, rows), device=device)] if self.indexed else []
-        return [*(draw(shape, "float32", device, seed) for seed, shape in enumerate(self.shapes)), *indices]
+        others = [draw(shape, self.dtype, device, seed) for seed, shape in enumerate(self.shapes[1:], 1)]
+        return [draw(self.shapes[0], self.dtype, device, 0, self.order), *others, *indices]
 
     def contest(self, device: ruda.Device) -> Contest:
         tensors = self.operands(device)
@@ -56,11 +60,11 @@ class Primitive:
             arrays = arrays if device.type == "cpu" else theirs
         ours = partial(self.own_call or self.call, ruprim, *arrays)
         # A sum of normal values cancels, so its error is large beside the result.
-        return Contest(ours, peers, self.error(ruda.asarray(ours()), tensors, numpy), 1e-4)
+        return Contest(ours, peers, self.error(ruda.asarray(ours()), tensors, numpy), 1e-4 + tolerance(self.dtype, 1))
 
     def error(self, result: ruda.Tensor, tensors: list[ruda.Tensor], numpy: Any) -> float:
         """The relative error of some results, against NumPy or CuPy in float64."""
-        wide = [tensor.astype("float64") if tensor.dtype == "float32" else tensor for tensor in tensors]
+        wide = [tensor.astype("float64") if "float" in tensor.dtype.name else tensor for tensor in tensors]
         arrays = [numpy.from_dlpack(tensor) if numpy else tensor.numpy() for tensor in wide]
         step = result.size // CHECKED | 1
         exact, ours = (ruda.asarray(x).reshape(-1)[::step].numpy() for x in (self.call(numpy or np, *arrays), result))
@@ -135,3 +139,42 @@ def workloads(device: ruda.Device) -> Iterator[Workload]:
     ]
     for primitive in headline + others:
         yield primitive.workload(device, primitive in headline)
+
+
+def swept(device: ruda.Device, chance: Chance) -> Iterator[Workload]:
+    floats = ("float32", "float32", "float64", "float16")
+    numbers = (*floats, "int32", "int64")
+
+    def shape(share: int = 1) -> tuple[int, ...]:
+        return chance.shape(chance.elements() // share, chance.pick(1, 2, 2, 3, 4))
+
+    def varied(primitive: Primitive, dtypes: tuple[str, ...]) -> Workload:
+        order = chance.order(len(primitive.shapes[0]))
+        order = chance.pick((), () if order == tuple(sorted(order)) else order)
+        return replace(primitive, dtype=chance.pick(*dtypes), order=order).workload(device)
+
+    def along(name: str, traffic: float, share: int = 1) -> Primitive:
+        lengths = shape(share)
+        axis = chance.pick(*range(len(lengths)))
+        return alike(f"{name} along {axis} of", [lengths], traffic, lambda xp, x: getattr(xp, name)(x, axis))
+
+    def function(name: str, shapes: list[tuple[int, ...]]) -> Primitive:
+        title = " ".join([name, *(f"{'x'.join(map(str, other))} and" for other in shapes[1:])])
+        return alike(title, shapes, 8, lambda xp, *operands: getattr(xp, name)(*operands))
+
+    lengths = shape()
+    repeated = tuple(chance.pick(length, length, 1) for length in lengths)
+    yield varied(function(chance.pick("add", "multiply", "maximum", "less"), [lengths, repeated]), numbers)
+    yield varied(function(chance.pick("exp", "tanh", "sin", "abs", "floor"), [shape()]), floats)
+    yield varied(along("sum", 4), numbers)
+    yield varied(along(chance.pick("max", "argmax"), 4), numbers)
+    yield varied(along(chance.pick("mean", "var"), 4), floats)
+    yield varied(along("cumsum", 8), numbers)
+    yield varied(sorting("sort", shape(4)), numbers)
+    lengths = shape(2)
+    yield varied(top(lengths, chance.length(1, min(lengths[-1], 256))), floats)
+    yield varied(gather("gather", shape(), 8), numbers)
+    lengths = shape()
+    axis = chance.pick(*range(len(lengths)))
+    joining = alike(f"concatenate along {axis}", [lengths] * 2, 16, lambda xp, *parts: xp.concatenate(parts, axis))
+    yield varied(joining, numbers)

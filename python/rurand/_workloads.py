@@ -8,7 +8,7 @@ import numpy as np
 
 import ruda
 import rurand
-from ruda._bench import Contest, Workload, optional_module, torch_for, wide
+from ruda._bench import Chance, Contest, Workload, optional_module, torch_for, wide
 
 # Each one's arguments, mean and standard deviation.
 LAWS: dict[str, tuple[tuple[float, ...], float, float]] = {
@@ -17,6 +17,8 @@ LAWS: dict[str, tuple[tuple[float, ...], float, float]] = {
     "bernoulli": ((0.25,), 0.25, 3**0.5 / 4),
     "integers": ((1000,), 499.5, 288.675),
 }
+DRAWS = [(name, dtype) for dtype in ("float32", "float64") for name in ("uniform", "normal")]
+DRAWS += [("bernoulli", "bool"), ("integers", "int64")]
 SAMPLE = 1 << 16
 
 
@@ -42,12 +44,18 @@ def drawing(device: ruda.Device, name: str, size: int, dtype: str) -> Contest:
     if torch := torch_for(device):
         peers["torch"] = partial(of_torch, torch, name, size, dtype, device)
     last = wide(ours()[-SAMPLE:])
-    return Contest(ours, peers, np.hypot(last.mean() - mean, last.std() - deviation) / deviation, 5 * SAMPLE**-0.5)
+    return Contest(ours, peers, np.hypot(last.mean() - mean, last.std() - deviation) / deviation, 5 * last.size**-0.5)
+
+
+def workload(device: ruda.Device, name: str, dtype: str, size: int) -> Workload:
+    work, contest = np.dtype(dtype).itemsize * size, partial(drawing, device, name, size, dtype)
+    return Workload(f"{name} {size} {dtype}", device, work, contest, dtype == "float32", "B")
 
 
 def workloads(device: ruda.Device) -> Iterator[Workload]:
-    power = 28 if device.type == "cuda" else 24
-    floats = [(name, dtype) for dtype in ("float32", "float64") for name in ("uniform", "normal")]
-    for name, dtype in [*floats, ("bernoulli", "bool"), ("integers", "int64")]:
-        work, contest = np.dtype(dtype).itemsize << power, partial(drawing, device, name, 1 << power, dtype)
-        yield Workload(f"{name} 2^{power} {dtype}", device, work, contest, dtype == "float32", "B")
+    for name, dtype in DRAWS:
+        yield workload(device, name, dtype, 1 << (28 if device.type == "cuda" else 24))
+
+
+def swept(device: ruda.Device, chance: Chance) -> Iterator[Workload]:
+    yield workload(device, *chance.pick(*DRAWS), chance.elements())

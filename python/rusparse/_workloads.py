@@ -1,5 +1,6 @@
 """What `ruda bench rusparse` times. Its work is counted from the sizes, so that listing it builds nothing."""
 
+import math
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator
@@ -12,7 +13,7 @@ import numpy as np
 import ruda
 import ruprim
 import rusparse
-from ruda._bench import Contest, Workload, draw, optional_module, relative_error, torch_for, wide
+from ruda._bench import Chance, Contest, Workload, draw, optional_module, relative_error, tolerance, torch_for, wide
 from rusparse._survey import laplacian, power_law
 
 TOLERANCE = 1e-12
@@ -46,11 +47,12 @@ def last_rows(a: rusparse.Matrix, x: ruda.Tensor) -> Any:
     return np.array([run.sum(-1) for run in np.split(terms, offsets[1:-1] - offsets[0], -1)])
 
 
-def product(matrix: Callable[[], rusparse.Matrix], columns: tuple[int, ...]) -> Contest:
-    a = matrix()
-    x = draw((a.shape[1], *columns), "float64", a.device)
+def product(matrix: Callable[[], rusparse.Matrix], columns: tuple[int, ...], dtype: str = "float64") -> Contest:
+    a = matrix().astype(dtype)
+    x = draw((a.shape[1], *columns), dtype, a.device)
     peers: Peers = {name: partial(twin.__matmul__, view(x)) for name, (twin, view) in twins(a).items()}
-    return Contest(partial(a.__matmul__, x), peers, relative_error((a @ x)[-100:], last_rows(a, x)), TOLERANCE)
+    error = relative_error((a @ x)[-100:], last_rows(a, x))
+    return Contest(partial(a.__matmul__, x), peers, error, tolerance(dtype, a.shape[1]))
 
 
 def square(matrix: Callable[[], rusparse.Matrix]) -> Contest:
@@ -106,3 +108,18 @@ def workloads(device: ruda.Device) -> Iterator[Workload]:
         text = 34 * 12 * rows // 4
         contest = partial(reading, partial(sample, power_law, rows // 4, device))
         yield Workload(f"read_mtx power law {rows // 4}", device, text, contest, unit="B")
+
+
+def swept(device: ruda.Device, chance: Chance) -> Iterator[Workload]:
+    def matrix(entries: int) -> tuple[str, int, Callable[[], rusparse.Matrix]]:
+        entries = max(entries, 4096)
+        make, side = chance.pick((laplacian, math.isqrt(entries // 5)), (power_law, entries // 12))
+        return f"{make.__name__} {side}", entries, partial(sample, make, side, device)
+
+    for columns in [(), (chance.length(2, 256),)]:
+        width, dtype = math.prod(columns), chance.pick("float32", "float64")
+        name, entries, make = matrix(chance.elements() // math.isqrt(4 * width))
+        title = f"spmm {name}, {width} columns {dtype}" if columns else f"spmv {name} {dtype}"
+        yield Workload(title, device, 2 * entries * width, partial(product, make, columns, dtype))
+    name, entries, make = matrix(chance.elements() // 32)
+    yield Workload(f"spgemm {name}", device, 16 * entries, partial(square, make))

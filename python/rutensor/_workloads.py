@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 
 import ruda
 import rutensor
-from ruda._bench import Contest, Workload, draw, optional_module, relative_error, tolerance, torch_for, wide
+from ruda._bench import Chance, Contest, Workload, draw, optional_module, relative_error, tolerance, torch_for, wide
 
 
 def peers_of(arrays: Sequence[ruda.Tensor], call: Callable[..., Any]) -> dict[str, Callable[[], object]]:
@@ -53,6 +54,20 @@ def contraction(device: ruda.Device, subscripts: str, lens: dict[str, int], dtyp
     )
 
 
+def permuting(device: ruda.Device, shape: Sequence[int], axes: Sequence[int], against_copy: bool = False) -> Workload:
+    name = f"permute {''.join(map(str, axes))} of {'x'.join(map(str, shape))}"
+    contest = partial(permutation, device, shape, axes, against_copy)
+    return Workload(name, device, 8 * math.prod(shape), contest, unit="B")
+
+
+def contracting(
+    device: ruda.Device, subscripts: str, lens: dict[str, int], dtype: str, headline: bool = False
+) -> Workload:
+    name = f"{subscripts} {'x'.join(str(lens[label]) for label in sorted(lens))} {dtype}"
+    contest = partial(contraction, device, subscripts, lens, dtype)
+    return Workload(name, device, 2 * math.prod(lens.values()), contest, headline)
+
+
 def random_permutations(elements: int) -> Iterator[tuple[list[int], list[int]]]:
     """Two of each rank, with lengths that differ up to fourfold."""
     random = np.random.default_rng(0)
@@ -66,8 +81,7 @@ def random_permutations(elements: int) -> Iterator[tuple[list[int], list[int]]]:
 
 def workloads(device: ruda.Device) -> Iterator[Workload]:
     side = 64 if device.type == "cuda" else 32
-    contest = partial(permutation, device, (2 * side,) * 4, (3, 1, 0, 2), False)
-    yield Workload(f"permute (3,1,0,2) of {2 * side}^4", device, 8 * (2 * side) ** 4, contest, True, "B")
+    yield replace(permuting(device, (2 * side,) * 4, (3, 1, 0, 2)), headline=True)
     products = [
         ("aebf,fdec->abcd", dict.fromkeys("abcdef", side), "float32"),
         ("abcd,be->aecd", dict.fromkeys("abcde", side), "float32"),
@@ -78,11 +92,26 @@ def workloads(device: ruda.Device) -> Iterator[Workload]:
         ("ij,jk->ik", dict.fromkeys("ijk", 4), "float32"),
     ]
     for subscripts, lens, dtype in products:
-        contest, name = (
-            partial(contraction, device, subscripts, lens, dtype),
-            f"{subscripts} {max(lens.values())} {dtype}",
-        )
-        yield Workload(name, device, 2 * math.prod(lens.values()), contest, lens == products[0][1])
+        yield contracting(device, subscripts, lens, dtype, lens == products[0][1])
     for shape, axes in random_permutations(1 << (26 if device.type == "cuda" else 24)):
-        name = f"permute {''.join(map(str, axes))} of {'x'.join(map(str, shape))}"
-        yield Workload(name, device, 8 * math.prod(shape), partial(permutation, device, shape, axes, True), unit="B")
+        yield permuting(device, shape, axes, against_copy=True)
+
+
+def swept(device: ruda.Device, chance: Chance) -> Iterator[Workload]:
+    rank = chance.pick(2, 3, 4, 5, 6)
+    while (axes := chance.order(rank)) == tuple(range(rank)):
+        pass
+    yield permuting(device, chance.shape(chance.elements(), rank), axes)
+
+    # Which of the two operands and the result have each label.
+    kinds = [(1, 0, 1), (0, 1, 1), (1, 1, 0)]
+    for _ in range(2):
+        places = kinds + [chance.pick(*kinds, (1, 1, 1)) for _ in range(chance.pick(1, 2, 3))]
+        while True:
+            lens = {label: chance.length(2, 512) for label in "abcdef"[: len(places)]}
+            terms = [[label for label, place in zip(lens, places, strict=True) if place[term]] for term in range(3)]
+            largest = max(math.prod(lens[label] for label in term) for term in terms)
+            if chance.is_worth_timing(2 * math.prod(lens.values())) and largest < 4 * chance.elements():
+                break
+        a, b, out = ("".join(term[at] for at in chance.order(len(term))) for term in terms)
+        yield contracting(device, f"{a},{b}->{out}", lens, chance.pick("float32", "float32", "float64"))

@@ -9,7 +9,7 @@ import numpy as np
 
 import rublas
 import ruda
-from ruda._bench import Contest, Workload, draw, relative_error, tolerance, torch_for, wide
+from ruda._bench import Chance, Contest, Workload, draw, relative_error, tolerance, torch_for, wide
 
 
 def contest(device: ruda.Device, dtype: str, groups: int, m: int, n: int, k: int, layout: str) -> Contest:
@@ -37,11 +37,22 @@ def contest(device: ruda.Device, dtype: str, groups: int, m: int, n: int, k: int
     return Contest(partial(rublas.grouped_matmul, *tensors), peers, error, tolerance(dtype, k))
 
 
+def workload(device: ruda.Device, dtype: str, groups: int, m: int, n: int, k: int, layout: str) -> Workload:
+    name = f"grouped, {groups} groups {m}x{n}x{k} {dtype} N{layout}"
+    return Workload(name, device, 2 * m * n * k, partial(contest, device, dtype, groups, m, n, k, layout))
+
+
 def workloads(device: ruda.Device) -> Iterator[Workload]:
     if device.type == "cuda":
         dtype, cases = "bfloat16", [(64, 32768, 2048, 2048), (64, 512, 1024, 2048), (8, 8192, 1408, 2048)]
     else:
         dtype, cases = "float32", [(16, 2048, 1024, 512), (64, 256, 512, 256)]
-    for (groups, m, n, k), layout in itertools.product(cases, "NT"):
-        name = f"grouped, {groups} groups {m}x{n}x{k} {dtype} N{layout}"
-        yield Workload(name, device, 2 * m * n * k, partial(contest, device, dtype, groups, m, n, k, layout))
+    for sizes, layout in itertools.product(cases, "NT"):
+        yield workload(device, dtype, *sizes, layout)
+
+
+def swept(device: ruda.Device, chance: Chance) -> Iterator[Workload]:
+    dtype, most = ("bfloat16", 4096) if chance.is_gpu else ("float32", 1024)
+    # torch's kernel needs aligned rows.
+    n, k = (8 * chance.length(4, most / 8) for _ in "nk")
+    yield workload(device, dtype, chance.length(2, 64), chance.length(32, 2 * most), n, k, chance.pick("N", "T"))

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 import rublas
 import ruda
-from ruda._bench import Contest, Workload, relative_error, tolerance, torch_for, wide
+from ruda._bench import Chance, Contest, Workload, relative_error, tolerance, torch_for, wide
 
 # NumPy, and torch on some processors, multiply these in a plain loop. Such a peer would take minutes.
 SOMETIMES_UNTUNED = {"float16", "bfloat16", "int8"}
@@ -30,7 +30,7 @@ class Product:
     # With a bias and GELU.
     fused: bool = False
 
-    def workload(self, device: ruda.Device, headline: bool) -> Workload:
+    def workload(self, device: ruda.Device, headline: bool = False) -> Workload:
         batch = f"{self.batch} of " if self.batch > 1 else ""
         call, layout = ("linear+gelu", "") if self.fused else ("matmul", f" {self.layout}")
         name = f"{call} {batch}{self.m}x{self.n}x{self.k} {self.dtype}{layout}"
@@ -126,3 +126,19 @@ def workloads(device: ruda.Device) -> Iterator[Workload]:
     others += [Product(size // 2, 3072, 768, usual, "NT", fused=True)]
     for product in dict.fromkeys(headline + others):
         yield product.workload(device, product in headline)
+
+
+def swept(device: ruda.Device, chance: Chance) -> Iterator[Workload]:
+    def product(dtype: str, longest: int, batch: int = 1) -> Product:
+        while True:
+            m, n, k = (chance.length(least, longest) for least in (1, 1, 2))
+            if chance.is_worth_timing(2 * batch * m * n * k):
+                return Product(m, n, k, dtype, chance.pick("NN", "NN", "NT", "NT", "TN", "TT"), batch)
+
+    longest = 16384 if chance.is_gpu else 8192
+    yield product("bfloat16" if chance.is_gpu else "float32", longest).workload(device)
+    yield product(chance.pick("float64", "complex64", "float32" if chance.is_gpu else "float64"), longest).workload(
+        device
+    )
+    yield product(chance.float_dtype(), 512, chance.length(2, 4096)).workload(device)
+    yield replace(product(chance.float_dtype(), longest), layout="NT", fused=True).workload(device)

@@ -3,15 +3,31 @@
 import importlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from types import ModuleType
 
 import ruda
 from ruda import _progress
 from ruda._bench import report
+from ruda._bench.chance import Chance
 from ruda._bench.data import draw, relative_error, tolerance, wide
-from ruda._bench.race import Contest, Measurement, Result, Workload, optional_module, race, torch_for
+from ruda._bench.race import (
+    BRISK,
+    CAREFUL,
+    Contest,
+    Measurement,
+    Pace,
+    Result,
+    Workload,
+    optional_module,
+    race,
+    torch_for,
+)
 
 __all__ = [
+    "BRISK",
+    "CAREFUL",
     "LIBRARIES",
+    "Chance",
     "Contest",
     "Measurement",
     "Result",
@@ -21,6 +37,7 @@ __all__ = [
     "race",
     "relative_error",
     "run",
+    "swept",
     "timed_devices",
     "tolerance",
     "torch_for",
@@ -36,14 +53,29 @@ def timed_devices() -> list[ruda.Device]:
 
 
 def workloads(libraries: Sequence[str], devices: Sequence[ruda.Device]) -> Iterator[Workload]:
+    for device, module in _modules(libraries, devices):
+        yield from module.workloads(device)
+
+
+def swept(libraries: Sequence[str], devices: Sequence[ruda.Device], cases: int, seed: int) -> Iterator[Workload]:
+    """So many random cases of each main operation. More cases begin with the same ones."""
+    if cases < 1 or seed < 0:
+        raise ValueError(f"a sweep needs a case or more and a seed of 0 or more, not {cases} and {seed}")
+    for device, module in _modules([name for name in libraries if name != "ruccl"], devices):
+        rounds = [module.swept(device, Chance(device, [seed, case])) for case in range(cases)]
+        for alike in zip(*rounds, strict=True):
+            yield from alike
+
+
+def _modules(libraries: Sequence[str], devices: Sequence[ruda.Device]) -> Iterator[tuple[ruda.Device, ModuleType]]:
     for device in devices:
         if device.is_model:
             raise ValueError(f"{device} is a model, so no time on it means anything")
         for library in libraries:
-            yield from importlib.import_module(f"{library}._workloads").workloads(device)
+            yield device, importlib.import_module(f"{library}._workloads")
 
 
-def run(chosen: Sequence[Workload], json_path: Path | None, plot_path: Path | None) -> None:
+def run(chosen: Sequence[Workload], pace: Pace, json_path: Path | None, plot_path: Path | None) -> None:
     if not chosen:
         raise ValueError("no workload matches")
     report.check_destinations(json_path, plot_path)
@@ -52,9 +84,10 @@ def run(chosen: Sequence[Workload], json_path: Path | None, plot_path: Path | No
         if not results or report.heading(results[-1].workload) != report.heading(workload):
             print(report.heading(workload), flush=True)
         _progress.show(len(results), len(chosen), workload.name)
-        results.append(race(workload, workload.prepare()))
+        results.append(race(workload, workload.prepare(), pace))
         _progress.clear()
         print(report.row(results[-1]), flush=True)
+    print(report.summary(results), end="")
     if json_path:
         report.write_json(results, json_path)
     if plot_path:

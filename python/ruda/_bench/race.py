@@ -12,10 +12,18 @@ from typing import Any, Literal
 import ruda
 
 OURS = "ruda"
-ROUNDS = 7
-TURN_SECONDS = 0.08
-# Long enough for the last contestant's threads to stop spinning, and for a GPU's clock to recover.
-PAUSE_SECONDS = {"cpu": 0.2, "cuda": 0.05, "ascend": 0.05}
+MOST_PAUSES = 20
+
+
+@dataclass(frozen=True)
+class Pace:
+    rounds: int
+    turn_seconds: float
+    # In which a GPU's clock recovers, too.
+    pause_seconds: float
+
+
+CAREFUL, BRISK = Pace(7, 0.08, 0.05), Pace(3, 0.012, 0.02)
 
 
 @dataclass(frozen=True)
@@ -79,21 +87,30 @@ def torch_for(device: ruda.Device) -> Any:
     return torch if torch and (device.type == "cpu" or (device.type == "cuda" and torch.cuda.is_available())) else None
 
 
-def race(workload: Workload, contest: Contest | Measurement) -> Result:
+def race(workload: Workload, contest: Contest | Measurement, pace: Pace = CAREFUL) -> Result:
     if not contest.error <= contest.tolerance:
         raise RuntimeError(f"{workload.name} is wrong: its error is {contest.error:.1e}, over {contest.tolerance:.1e}")
     if isinstance(contest, Measurement):
         return Result(workload, contest.error, contest.seconds)
     with _same_thread_counts():
         contestants = {OURS: contest.ours, **contest.peers}
-        repeats = {name: _calls_per_turn(call, workload.device) for name, call in contestants.items()}
+        repeats = {name: _calls_per_turn(call, workload.device, pace) for name, call in contestants.items()}
         samples: dict[str, list[float]] = {name: [] for name in contestants}
-        for _ in range(ROUNDS):
+        for _ in range(pace.rounds):
             for name, call in contestants.items():
-                time.sleep(PAUSE_SECONDS[workload.device.type])
+                _pause(pace.pause_seconds)
                 _time(call, repeats[name] // 4, workload.device)
                 samples[name].append(_time(call, repeats[name], workload.device) / repeats[name])
     return Result(workload, contest.error, {name: statistics.median(times) for name, times in samples.items()})
+
+
+def _pause(seconds: float) -> None:
+    """Again and again, until the last contestant's threads have stopped spinning."""
+    for _ in range(MOST_PAUSES):
+        before = time.process_time()
+        time.sleep(seconds)
+        if time.process_time() - before < seconds / 4:
+            return
 
 
 def _time(call: Callable[[], object], repeats: int, device: ruda.Device) -> float:
@@ -105,12 +122,12 @@ def _time(call: Callable[[], object], repeats: int, device: ruda.Device) -> floa
     return time.perf_counter() - start
 
 
-def _calls_per_turn(call: Callable[[], object], device: ruda.Device) -> int:
+def _calls_per_turn(call: Callable[[], object], device: ruda.Device, pace: Pace) -> int:
     call()
     repeats = 1
-    while (seconds := _time(call, repeats, device)) < TURN_SECONDS / 8:
+    while (seconds := _time(call, repeats, device)) < pace.turn_seconds / 8:
         repeats *= 4
-    return math.ceil(repeats * TURN_SECONDS / seconds)
+    return math.ceil(repeats * pace.turn_seconds / seconds)
 
 
 @contextlib.contextmanager

@@ -1,13 +1,14 @@
 """Results as a table, as JSON and as a picture."""
 
 import json
+import statistics
 from collections.abc import Sequence
 from pathlib import Path
 
 import ruda
 from ruda._bench.race import OURS, Result, Workload, optional_module
 
-COLUMNS = "{:<46} {:>8} {:>10} {:>9}  {:<6} {:>10} {:>9} {:>6}"
+COLUMNS = "{:<58} {:>8} {:>10} {:>9}  {:<6} {:>10} {:>9} {:>6}"
 
 
 def heading(workload: Workload) -> str:
@@ -26,6 +27,16 @@ def row(result: Result) -> str:
     peer = result.fastest_peer
     theirs = (peer, *figures(peer), f"{result.ratio:.2f}") if peer else ("none", "-", "-", "-")
     return COLUMNS.format(result.workload.name, f"{result.error:.1e}", *figures(OURS), *theirs)
+
+
+def summary(results: Sequence[Result]) -> str:
+    lines = ""
+    for device in dict.fromkeys(result.workload.device for result in results):
+        ratios = [result.ratio for result in results if result.ratio and result.workload.device == device]
+        if len(ratios) > 1:
+            mean, slow = statistics.geometric_mean(ratios), sum(ratio < 0.5 for ratio in ratios)
+            lines += f"\n{device}: {len(ratios)} ratios have a geometric mean of {mean:.2f}, and {slow} are under 0.5\n"
+    return lines
 
 
 def check_destinations(json_path: Path | None, plot_path: Path | None) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 
 import ruda
 import rudnn
-from ruda._bench import Contest, Workload, draw, relative_error, tolerance, torch_for, wide
+from ruda._bench import Chance, Contest, Workload, draw, relative_error, tolerance, torch_for, wide
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Case:
     key_heads: int | None = None
     backward: bool = False
 
-    def workload(self, device: ruda.Device, dtype: str, headline: bool) -> Workload:
+    def workload(self, device: ruda.Device, dtype: str, headline: bool = False) -> Workload:
         kind = "decode" if self.key_heads else "attention backward" if self.backward else "attention"
         name = f"{kind} {self.batch}x{self.heads}x{self.keys}x{self.depth}{' causal' * self.causal} {dtype}"
         contest = partial(self.contest, device, dtype)
@@ -109,3 +109,19 @@ def workloads(device: ruda.Device) -> Iterator[Workload]:
     yield Case(*((8, 12) if device.type == "cuda" else (1, 12)), 1024, 64).workload(
         device, "float32" if device.type == "cuda" else "bfloat16", False
     )
+
+
+def swept(device: ruda.Device, chance: Chance) -> Iterator[Workload]:
+    def case() -> Case:
+        while True:
+            batch, heads, keys = chance.length(1, 64), chance.length(1, 32), chance.length(16, 8192)
+            depth = chance.pick(32, 40, 64, 64, 80, 96, 128, 128)
+            if chance.is_worth_timing(4 * batch * heads * keys**2 * depth):
+                return Case(batch, heads, keys, depth, chance.pick(False, True))
+
+    yield case().workload(device, chance.float_dtype())
+    yield replace(case(), backward=True).workload(device, chance.float_dtype())
+    key_heads, depth = chance.pick(1, 2, 4, 8), chance.pick(64, 128)
+    batch = chance.length(1, 16)
+    keys, heads = chance.elements() // (batch * key_heads * depth) + 16, key_heads * chance.pick(1, 4, 8)
+    yield Case(batch, heads, keys, depth, key_heads=key_heads).workload(device, chance.float_dtype())

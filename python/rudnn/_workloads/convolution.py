@@ -10,7 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 import ruda
 import rudnn
-from ruda._bench import Contest, Workload, draw, relative_error, tolerance, torch_for, wide
+from ruda._bench import Chance, Contest, Workload, draw, relative_error, tolerance, torch_for, wide
 
 
 @dataclass(frozen=True)
@@ -29,19 +29,21 @@ class Case:
     def outputs(self) -> int:
         return (self.side - 1) // self.stride + 1
 
-    def workload(self, device: ruda.Device, dtype: str, headline: bool) -> Workload:
+    @property
+    def flops(self) -> int:
+        forward = 2 * self.batch * self.features * self.channels // self.groups * (self.outputs * self.taps) ** 2
+        return forward * (1 + self.backward)
+
+    def workload(self, device: ruda.Device, dtype: str, headline: bool = False) -> Workload:
         kind = ("depthwise" if self.groups > 1 else "conv") + " backward" * self.backward
         window = f"{self.taps}x{self.taps}" + f"/{self.stride}" * (self.stride > 1)
         layout = "NHWC" if self.channels_last else "NCHW"
-        name = f"{kind} {window} {self.batch}x{self.channels}>{self.features}@{self.side} {layout}"
-        flops = 2 * self.batch * self.features * self.channels // self.groups * (self.outputs * self.taps) ** 2
-        return Workload(name, device, flops * (1 + self.backward), partial(self.contest, device, dtype), headline)
+        name = f"{kind} {window} {self.batch}x{self.channels}>{self.features}@{self.side} {layout} {dtype}"
+        return Workload(name, device, self.flops, partial(self.contest, device, dtype), headline)
 
     def contest(self, device: ruda.Device, dtype: str) -> Contest:
         def images(count: int, channels: int, side: int, seed: int) -> ruda.Tensor:
-            if self.channels_last:
-                return draw((count, side, side, channels), dtype, device, seed).transpose(0, 3, 1, 2)
-            return draw((count, channels, side, side), dtype, device, seed)
+            return draw((count, channels, side, side), dtype, device, seed, (0, 2, 3, 1) * self.channels_last)
 
         arrays: list[Any] = [
             images(self.batch, self.features, self.outputs, 0),
@@ -49,7 +51,8 @@ class Case:
             images(self.features, self.channels // self.groups, self.taps, 2),
         ]
         if torch := torch_for(device):
-            arrays, torch.backends.cudnn.benchmark = [torch.from_dlpack(array) for array in arrays], True
+            arrays = [torch.from_dlpack(array) for array in arrays]
+            torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, False
         gradient, x, weight = arrays
         options = (None, self.stride, self.taps // 2, 1, self.groups)
         ours = (
@@ -89,3 +92,18 @@ def workloads(device: ruda.Device) -> Iterator[Workload]:
     others += [Case(batch, 144, 144, 56, 3, groups=144, channels_last=last) for last in (True, False)]
     for case in named + others + [replace(case, backward=True) for case in (*named, others[-2])]:
         yield case.workload(device, dtype, case == named[0])
+
+
+def swept(device: ruda.Device, chance: Chance) -> Iterator[Workload]:
+    def case(is_depthwise: bool) -> Case:
+        while True:
+            batch, side = chance.length(1, 128 if chance.is_gpu else 16), chance.length(7, 224)
+            channels, features = (chance.length(3, 1024) for _ in range(2))
+            taps, groups = chance.pick(3, 3, 3, 5, 7, 3 if is_depthwise else 1), channels if is_depthwise else 1
+            features = channels if is_depthwise else features
+            found = Case(batch, channels, features, side, taps, chance.pick(1, 1, 2), groups, chance.pick(False, True))
+            if chance.is_worth_timing(found.flops * (10 if is_depthwise else 1)):
+                return found
+
+    for found in (case(False), case(True), replace(case(chance.pick(False, False, True)), backward=True)):
+        yield found.workload(device, chance.float_dtype())
