@@ -16,7 +16,7 @@ import numpy as np
 import ruccl
 from ruccl._workloads import SIZES
 from ruda._bench import optional_module, relative_error, tolerance
-from ruda._bench.race import OURS, ROUNDS, TURN_SECONDS
+from ruda._bench.race import CAREFUL, OURS
 from ruda._launch import core_shares
 
 Reducer = Callable[[Any, Any], Callable[[], object]]
@@ -50,9 +50,9 @@ def race(comm: ruccl.Communicator, found: dict[str, Reducer], length: int) -> di
     calls = {name: reducer(x, out) for name, reducer in found.items()}
     first = {name: min(slowest_time(comm, call, 3) for _ in range(2)) for name, call in calls.items()}
     samples: dict[str, list[float]] = {name: [] for name in calls}
-    for _ in range(ROUNDS):
+    for _ in range(CAREFUL.rounds):
         for name, call in calls.items():
-            samples[name].append(slowest_time(comm, call, math.ceil(TURN_SECONDS / first[name])))
+            samples[name].append(slowest_time(comm, call, math.ceil(CAREFUL.turn_seconds / first[name])))
     seconds = {name: statistics.median(times) for name, times in samples.items()}
     return {"error": error, "tolerance": tolerance("float32", comm.size), "seconds": seconds}
 
