@@ -22,7 +22,7 @@ pub fn ifftshift(x: &Tensor, axes: Option<&[isize]>) -> Result<Tensor> {
 fn frequencies(n: usize, spacing: f64, is_halved: bool, device: Device) -> Result<Tensor> {
     ensure!(n > 0 && spacing != 0.0, Value, "n must be positive and d cannot be zero; they are {n} and {spacing}");
     let (len, negatives) = if is_halved { (n / 2 + 1, 0) } else { (n, n / 2) };
-    let ascending = Tensor::arange(-(negatives as i64), (len - negatives) as i64, 1, DType::F64, Device::Cpu)?;
+    let ascending = Tensor::arange(-(negatives as i64), (len - negatives) as u64, 1, DType::F64, Device::Cpu)?;
     ruprim::multiply(&ruprim::roll(&ascending, &[-(negatives as isize)], None)?, 1.0 / (n as f64 * spacing))?.to(device)
 }
 

@@ -130,7 +130,7 @@ fn equal_edges(x: &Tensor, bins: usize, range: Option<[f64; 2]>) -> Result<Tenso
         (low, high) = (rounded(low - 0.5), rounded(high + 0.5));
     }
     let step = rounded(rounded(high - low) / rounded(bins as f64));
-    let steps = Tensor::arange(0, bins as u64 + 1, 1, DType::F64, Device::Cpu)?.astype(arithmetic)?;
+    let steps = Tensor::arange(0, bins.saturating_add(1) as u64, 1, DType::F64, Device::Cpu)?.astype(arithmetic)?;
     let edges = add(&multiply(&steps, step)?, low)?;
     fill(&edges.narrow(0, bins..bins + 1), high.into())?;
     let edges = edges.astype(dtype)?;
