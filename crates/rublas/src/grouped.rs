@@ -15,6 +15,15 @@ use crate::{
 /// Rows `offsets[e]` to `offsets[e + 1]` of `a`, `[M, K]`, times `weights[e]`, which are `[E, K, N]`.
 ///
 /// The offsets rise from 0 to M. On CUDA nothing waits for them, so a bad one is raised later.
+///
+/// ```
+/// # use ruda_tensor::Tensor;
+/// let a = Tensor::from_slice(&[1.0f32, 2.0, 3.0], &[3, 1])?;
+/// let weights = Tensor::from_slice(&[10.0f32, 100.0], &[2, 1, 1])?;
+/// let offsets = Tensor::from_slice(&[0, 2, 3], &[3])?;
+/// assert_eq!(rublas::grouped_matmul(&a, &weights, &offsets, None)?.to_vec::<f32>()?, [10.0, 20.0, 300.0]);
+/// # Ok::<(), ruda_core::Error>(())
+/// ```
 pub fn grouped_matmul(a: &Tensor, weights: &Tensor, offsets: &Tensor, out: Option<&Tensor>) -> Result<Tensor> {
     if let Some(detour) = detour([a, weights, offsets], out) {
         return detour.if_declined("grouped_matmul", |site| {

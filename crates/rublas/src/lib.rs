@@ -1,8 +1,9 @@
 //! Dense linear algebra on tensors of any layout, on any device.
 //!
-//! ```
-//! use ruda_tensor::Tensor;
+//! It is `ruda::rublas`, with the feature `blas`. `Tensor` and the other shared types are in `ruda` too.
 //!
+//! ```
+//! # use ruda_tensor::Tensor;
 //! let a = Tensor::from_slice(&[1.0f32, 2.0, 3.0, 4.0], &[2, 2])?;
 //! let product = rublas::matmul(&a, &a.t())?;
 //! assert_eq!(product.to_vec::<f32>()?, [5.0, 11.0, 11.0, 25.0]);

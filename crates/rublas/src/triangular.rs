@@ -17,7 +17,7 @@ use crate::{
 ///
 /// ```
 /// use rublas::Triangular;
-/// use ruda_tensor::Tensor;
+/// # use ruda_tensor::Tensor;
 ///
 /// let a = Tensor::from_slice(&[2.0, f64::NAN, 1.0, 4.0], &[2, 2])?;
 /// let b = Tensor::from_slice(&[2.0, 9.0], &[2])?;

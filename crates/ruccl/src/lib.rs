@@ -1,8 +1,10 @@
 //! Collectives among the processes of one job: through shared memory on one host, and MPI, NCCL or HCCL beyond it.
 //!
+//! It is `ruda::ruccl`, with the feature `ccl`. `Tensor` and the other shared types are in `ruda` too.
+//!
 //! ```
 //! use ruccl::{Communicator, Options, Reduction};
-//! use ruda_tensor::Tensor;
+//! # use ruda_tensor::Tensor;
 //!
 //! let world = Communicator::init(Options::default())?;
 //! let mine = Tensor::from_slice(&[1.0f32, 2.0], &[2])?;

@@ -21,6 +21,7 @@ pub(crate) const INSPECTION_TIME: Duration = Duration::from_millis(50);
 static INTERRUPT_CHECK: OnceLock<fn() -> bool> = OnceLock::new();
 
 /// Sets what a waiting thread calls now and then, to ask whether it should give up. Only the first call has an effect.
+#[doc(hidden)]
 pub fn set_interrupt_check(is_interrupted: fn() -> bool) {
     INTERRUPT_CHECK.get_or_init(|| is_interrupted);
 }

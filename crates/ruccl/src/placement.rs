@@ -155,6 +155,7 @@ impl Placement {
     }
 
     /// Whether the ranks can meet only through torchrun's store.
+    #[doc(hidden)]
     pub fn needs_store(&self) -> bool {
         !self.is_on_one_host && self.launcher == Some(Launcher::Torchrun)
     }

@@ -64,6 +64,18 @@ operations! {
 
 /// One call, with every option, for [`Communicator::run`](crate::Communicator::run) or
 /// [`start`](crate::Communicator::start).
+///
+/// ```
+/// # use ruda_tensor::Tensor;
+/// use ruccl::{Communicator, Options, Reduction, Request};
+///
+/// let world = Communicator::init(Options::default())?;
+/// let gradient = Tensor::from_slice(&[1.0f32, 2.0], &[2])?;
+/// let handle = world.start(Request::all_reduce(&gradient, Reduction::Mean).out(&gradient))?;
+/// handle.wait()?;
+/// assert_eq!(gradient.to_vec::<f32>()?, [1.0, 2.0]);
+/// # Ok::<(), ruda_core::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Request {

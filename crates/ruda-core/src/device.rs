@@ -59,6 +59,7 @@ impl Device {
     }
 
     /// The error for a device whose backend was left out at compile time.
+    #[doc(hidden)]
     pub fn not_built(self) -> Error {
         error!(Device, "{self} needs the `{}` feature, which this build lacks", self.backend())
     }

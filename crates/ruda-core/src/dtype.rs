@@ -73,18 +73,21 @@ dtypes! {
 
 impl DType {
     /// The dtype of this kind and size. Two-byte floats are float16.
+    #[doc(hidden)]
     #[inline]
     pub fn of(kind: Kind, size: usize) -> Option<Self> {
         Self::ALL.iter().copied().find(|dtype| dtype.kind() == kind && dtype.size() == size)
     }
 
     /// What moves its bits unchanged: the unsigned integer of its size, or complex128.
+    #[doc(hidden)]
     #[inline]
     pub fn bits(self) -> Self {
         Self::of(Kind::Unsigned, self.size()).unwrap_or(self)
     }
 
     /// Bytes in one real part, which is also the alignment that the host needs.
+    #[doc(hidden)]
     #[inline]
     pub fn part_size(self) -> usize {
         if self.kind() == Kind::Complex { self.size() / 2 } else { self.size() }

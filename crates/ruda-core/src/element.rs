@@ -25,6 +25,7 @@ pub trait Element: sealed::Sealed + Copy + Default + PartialEq + Send + Sync + '
     ///
     /// # Safety
     /// `source` is readable and aligned.
+    #[doc(hidden)]
     #[inline(always)]
     unsafe fn read(source: *const Self) -> Self {
         // SAFETY: by the contract; only `bool`, which overrides this, has invalid bit patterns.
@@ -33,6 +34,7 @@ pub trait Element: sealed::Sealed + Copy + Default + PartialEq + Send + Sync + '
 }
 
 /// Evaluates an expression with a type alias bound to the Rust type of a [`DType`].
+#[doc(hidden)]
 #[macro_export]
 macro_rules! with_element {
     ($dtype:expr, $T:ident => $body:expr) => {

@@ -87,6 +87,7 @@ impl<T> Named for Result<T> {
 }
 
 /// Builds an [`Error`] from an [`ErrorKind`] variant and a format string.
+#[doc(hidden)]
 #[macro_export]
 macro_rules! error {
     ($kind:ident, $($message:tt)+) => {
@@ -95,6 +96,7 @@ macro_rules! error {
 }
 
 /// Returns an [`error!`] unless the condition holds.
+#[doc(hidden)]
 #[macro_export]
 macro_rules! ensure {
     ($condition:expr, $($error:tt)+) => {

@@ -28,7 +28,13 @@ pub struct Layout {
 const MAX_ELEMENTS: usize = isize::MAX as usize / 16;
 
 impl Layout {
-    /// A layout with any strides.
+    /// A layout with any strides, which count elements.
+    pub fn strided(shape: &[usize], strides: &[isize]) -> Result<Self> {
+        Self::new(shape.into(), strides.into())
+    }
+
+    /// The same, without copying them.
+    #[doc(hidden)]
     #[inline]
     pub fn new(shape: Shape, mut strides: Strides) -> Result<Self> {
         check_shape(&shape)?;
@@ -77,6 +83,7 @@ impl Layout {
     }
 
     /// The length and stride of each axis.
+    #[doc(hidden)]
     #[inline]
     pub fn axes(&self) -> impl DoubleEndedIterator<Item = (usize, isize)> + ExactSizeIterator {
         self.shape.iter().copied().zip(self.strides.iter().copied())
@@ -88,11 +95,13 @@ impl Layout {
     }
 
     /// Whether the elements fill their span, going forward, in some order of the axes.
+    #[doc(hidden)]
     pub fn is_dense(&self) -> bool {
         is_dense(self.axes_by_stride().into_iter())
     }
 
     /// The step along `axis` of a shape of this `rank` that the layout broadcasts to.
+    #[doc(hidden)]
     #[inline]
     pub fn broadcast_stride(&self, axis: usize, rank: usize) -> isize {
         let own = (axis + self.shape.len()).checked_sub(rank).filter(|&own| self.shape[own] != 1);
@@ -100,6 +109,7 @@ impl Layout {
     }
 
     /// The offsets that the elements lie within.
+    #[doc(hidden)]
     #[inline]
     pub fn span(&self) -> Range<isize> {
         let mut span = 0..1;
@@ -114,6 +124,7 @@ impl Layout {
     }
 
     /// Whether two indices name one element, as in a broadcast view.
+    #[doc(hidden)]
     pub fn overlaps_itself(&self) -> bool {
         let mut reach = 0;
         let nested = self.axes_by_stride().into_iter().all(|(len, stride)| {
@@ -207,7 +218,7 @@ mod tests {
     use super::*;
 
     fn layout(shape: &[usize], strides: &[isize]) -> Layout {
-        Layout::new(shape.into(), strides.into()).unwrap()
+        Layout::strided(shape, strides).unwrap()
     }
 
     #[test]

@@ -1,4 +1,6 @@
 //! What every Ruda crate shares: dtypes, layouts, device names and errors. No device code.
+//!
+//! Programs use it through the `ruda` crate, and only what that re-exports is stable.
 
 mod axes;
 mod block_cache;
@@ -11,18 +13,26 @@ mod scalar;
 mod usage;
 mod view;
 
-pub use axes::{Axes, Axis, merge_axes, nest_by_stride, offsets_at, step_count};
-pub use block_cache::{Block, BlockCache, MemoryStats, size_class};
+pub use block_cache::MemoryStats;
 pub use device::{Backend, Device, Support};
 pub use dtype::{DType, Kind};
 pub use element::Element;
-pub use error::{Error, ErrorKind, Named, Result};
+pub use error::{Error, ErrorKind, Result};
 pub use half::{bf16, f16};
-pub use layout::{Dims, Layout, MAX_RANK, Shape, Strides, broadcast_shapes};
-pub use num_complex::{Complex, Complex32 as c64, Complex64 as c128};
+pub use layout::Layout;
+pub use num_complex::{Complex32 as c64, Complex64 as c128};
 pub use scalar::Scalar;
-pub use usage::Usage;
-pub use view::{Index, resolve_axis};
+pub use view::Index;
+#[doc(hidden)]
+pub use {
+    axes::{Axes, Axis, merge_axes, nest_by_stride, offsets_at, step_count},
+    block_cache::{Block, BlockCache, size_class},
+    error::Named,
+    layout::{Dims, MAX_RANK, Shape, Strides, broadcast_shapes},
+    num_complex::Complex,
+    usage::Usage,
+    view::resolve_axis,
+};
 
 /// Declares the methods of a builder, each of which sets one field.
 #[doc(hidden)]

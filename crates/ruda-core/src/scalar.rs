@@ -39,6 +39,7 @@ impl Scalar {
     }
 
     /// The dtype of an array of `dtype` combined with this value: it can raise the kind, never the size.
+    #[doc(hidden)]
     #[inline]
     pub fn promote(self, dtype: DType) -> DType {
         match (self, dtype.kind()) {
@@ -49,6 +50,7 @@ impl Scalar {
     }
 
     /// The same value in the lowest kind that holds it exactly: `2.0 + 0i` is the integer 2.
+    #[doc(hidden)]
     pub fn simplified(self) -> Self {
         match self {
             Self::Complex(z) if z.im == 0.0 => Self::Float(z.re).simplified(),
@@ -58,12 +60,14 @@ impl Scalar {
     }
 
     /// Whether the value is the real number `x`.
+    #[doc(hidden)]
     #[inline]
     pub fn equals(self, x: f64) -> bool {
         self.to::<c128>() == c128::from(x)
     }
 
     /// Refuses a value that a cast to `dtype` would change by more than rounding.
+    #[doc(hidden)]
     pub fn check_fits(self, dtype: DType) -> Result<()> {
         if dtype.kind() == Kind::Bool || dtype.kind() == Kind::Complex {
             return Ok(());
@@ -77,6 +81,7 @@ impl Scalar {
     }
 
     /// The whole part of the real part, if it is finite.
+    #[doc(hidden)]
     pub fn truncated(self) -> Option<i128> {
         match self {
             Self::Int(x) => Some(x.into()),
@@ -86,6 +91,7 @@ impl Scalar {
     }
 
     /// The value as `dtype` stores it, at the start of a buffer that suits any dtype.
+    #[doc(hidden)]
     #[inline]
     pub fn to_bits(self, dtype: DType) -> [u64; 2] {
         let mut bits = [0; 2];

@@ -1,12 +1,12 @@
 //! Layouts derived from layouts: the views.
 
-use std::ops::Range;
+use std::ops::{Range, RangeFrom, RangeFull, RangeTo};
 
 use smallvec::smallvec;
 
 use crate::{Dims, Layout, Result, Shape, Strides, ensure, error, merge_axes};
 
-/// One entry of a basic index, as in NumPy.
+/// One entry of a basic index, as in NumPy. A position or a range converts into one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Index {
@@ -27,6 +27,30 @@ pub enum Index {
     Ellipsis,
 }
 
+impl From<isize> for Index {
+    fn from(position: isize) -> Self {
+        Self::At(position)
+    }
+}
+
+macro_rules! slices {
+    ($($range:ty, |$bounds:pat_param| $start:expr, $stop:expr;)*) => {$(
+        impl From<$range> for Index {
+            fn from($bounds: $range) -> Self {
+                Self::Slice { start: $start, stop: $stop, step: 1 }
+            }
+        }
+    )*};
+}
+
+slices! {
+    Range<isize>, |range| Some(range.start), Some(range.end);
+    RangeFrom<isize>, |range| Some(range.start), None;
+    RangeTo<isize>, |range| None, Some(range.end);
+    RangeFull, |_| None, None;
+}
+
+#[doc(hidden)]
 impl Layout {
     /// The layout that `indices` select, and the offset of its first element.
     pub fn index(&self, indices: &[Index]) -> Result<(Self, isize)> {

@@ -1,10 +1,11 @@
 //! Runs the operators that `ruda op build` makes. This needs no Python, no TVM and no compiler.
 //!
-//! ```no_run
-//! use ruda_op::Operator;
-//! use ruda_tensor::Tensor;
+//! It is `ruda::op`, with the feature `op`. `Tensor` and the other shared types are in `ruda` too.
 //!
-//! let sign = Operator::load("sign.rudaop".as_ref())?;
+//! ```no_run
+//! # use ruda_op::Operator;
+//! # use ruda_tensor::Tensor;
+//! let sign = Operator::load("sign.rudaop")?;
 //! let results = sign.run(&[&Tensor::from_slice(&[-2.0f32, 0.0, 5.0], &[3])?], None)?;
 //! assert_eq!(results[0].to_vec::<f32>()?, [-1.0, 0.0, 1.0]);
 //! # Ok::<(), ruda_core::Error>(())

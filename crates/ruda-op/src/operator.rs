@@ -34,7 +34,8 @@ pub struct Operator {
 
 impl Operator {
     /// Reads a file that `ruda op build` has made.
-    pub fn load(path: &Path) -> Result<Self> {
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
         let file = fs::read(path).map_err(|why| error!(Value, "cannot read {}: {why}", path.display()))?;
         Self::from_bytes(file).map_err(|why| Error::new(why.kind(), format!("{}: {why}", path.display())))
     }

@@ -24,6 +24,7 @@ pub fn check_output(out: &Tensor, shape: &[usize], dtype: DType) -> Result<()> {
 
 impl Tensor {
     /// Checks that each element can be given a value of its own.
+    #[doc(hidden)]
     pub fn check_writable(&self, name: &str) -> Result<()> {
         ensure!(self.writable, Value, "{name} is read-only");
         let strides = self.strides();

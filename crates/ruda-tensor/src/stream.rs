@@ -12,6 +12,16 @@ pub type Allocator = fn(shape: &[usize], dtype: DType, device: Device) -> Result
 /// A queue of work on one device. Work on the CPU finishes before its call returns.
 ///
 /// A tensor may be used on any stream: reads wait for its last write, and writes for every use.
+///
+/// ```
+/// # use ruda_core::DType;
+/// # use ruda_tensor::{Stream, Tensor};
+/// # let device = ruda_tensor::default_device()?;
+/// let stream = Stream::new(device)?;
+/// let x = stream.scope(|| Tensor::ones(&[3], DType::F32, device))?;
+/// assert_eq!(x.to_vec::<f32>()?, [1.0; 3]);
+/// # Ok::<(), ruda_core::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Stream {
     pub(crate) queue: Queue,
@@ -113,6 +123,7 @@ impl Stream {
     }
 
     /// The same stream, with the results and scratch of its work taken from `allocator`.
+    #[doc(hidden)]
     #[must_use]
     pub fn with_allocator(self, allocator: Allocator) -> Self {
         Self { allocator: Some(allocator), ..self }

@@ -10,6 +10,18 @@ use crate::{Foreign, Stream, storage::Storage};
 ///
 /// As in NumPy, a write shows through every view, and an element that one thread writes while another
 /// uses it has an unspecified value. No reference to an element is ever handed out.
+///
+/// ```
+/// # use ruda_tensor::Tensor;
+/// # use ruda_core::{DType, Device};
+/// let x = Tensor::from_slice(&[1, 2, 3, 4, 5, 6], &[2, 3])?;
+/// let corner = x.index(&[(1..).into(), (..2).into()])?;
+/// assert_eq!(corner.to_vec::<i32>()?, [4, 5]);
+///
+/// corner.assign(&Tensor::zeros(&[], DType::I32, Device::Cpu)?)?;
+/// assert_eq!(x.t().to_vec::<f64>()?, [1.0, 0.0, 2.0, 0.0, 3.0, 6.0]);
+/// # Ok::<(), ruda_core::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Tensor {
     pub(crate) storage: Arc<Storage>,
@@ -21,7 +33,8 @@ pub struct Tensor {
 }
 
 impl Tensor {
-    /// A contiguous tensor whose elements are unspecified until they are written.
+    /// A contiguous tensor whose elements must be written before they are read.
+    #[doc(hidden)]
     #[inline]
     pub fn empty(shape: &[usize], dtype: DType, device: Device) -> Result<Self> {
         let layout = Layout::contiguous(shape)?;

@@ -8,6 +8,7 @@ use ruprim::{Apply, Function, Reduce, Reduction};
 /// The gradients of a layer's operands. One is absent if its operand is, or if it was not asked for.
 #[derive(Clone, Debug)]
 #[expect(missing_docs, reason = "each is named for its operand")]
+#[non_exhaustive]
 pub struct Gradients {
     pub input: Option<Tensor>,
     pub weight: Option<Tensor>,

@@ -35,6 +35,7 @@ pub struct Experts<'a> {
 /// The gradients of [`Experts`].
 #[derive(Clone, Debug)]
 #[expect(missing_docs, reason = "each is named for its operand")]
+#[non_exhaustive]
 pub struct ExpertGradients {
     pub x: Tensor,
     pub weights: Tensor,

@@ -2,8 +2,10 @@
 //!
 //! The results are those of `torch.nn.functional`.
 //!
+//! It is `ruda::rudnn`, with the feature `dnn`. `Tensor` and the other shared types are in `ruda` too.
+//!
 //! ```
-//! use ruda_tensor::Tensor;
+//! # use ruda_tensor::Tensor;
 //! use rudnn::{Attention, Convolution};
 //!
 //! let x = Tensor::from_slice(&[1.0f32, 2.0, 3.0, 4.0], &[1, 1, 4])?;

@@ -11,6 +11,13 @@ use crate::{
 };
 
 /// `layer_norm` or `rms_norm`. The result has the input's dtype.
+///
+/// ```
+/// # use ruda_tensor::Tensor;
+/// let x = Tensor::from_slice(&[1.0f32, 5.0], &[1, 2])?;
+/// assert_eq!(rudnn::RowNorm::layer([2]).eps(0.0).run(&x, None, None, None)?.to_vec::<f32>()?, [-1.0, 1.0]);
+/// # Ok::<(), ruda_core::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct RowNorm {

@@ -1,8 +1,10 @@
 //! Fourier transforms of any length, on tensors of any layout, on any device. The results are those of `scipy.fft`.
 //!
+//! It is `ruda::rufft`, with the feature `fft`. `Tensor` and the other shared types are in `ruda` too.
+//!
 //! ```
-//! use ruda_core::c64;
-//! use ruda_tensor::Tensor;
+//! # use ruda_core::c64;
+//! # use ruda_tensor::Tensor;
 //! use rufft::{Function, Transform};
 //!
 //! let x = Tensor::from_slice(&[1.0f32, 3.0], &[2])?;

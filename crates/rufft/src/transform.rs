@@ -76,6 +76,17 @@ impl FromStr for Norm {
 }
 
 /// A transform along some axes. Half types are computed in float32, and integers in float64.
+///
+/// ```
+/// # use ruda_tensor::Tensor;
+/// # use ruda_core::c128;
+/// use rufft::{Function, Norm, Transform};
+///
+/// let image = Tensor::from_slice(&[1.0, 2.0, 3.0, 4.0], &[2, 2])?;
+/// let spectrum = Transform::new(Function::Fft).norm(Norm::Ortho).run(&image, None)?;
+/// assert_eq!(spectrum.to_vec::<c128>()?, [5.0, -1.0, -2.0, 0.0].map(c128::from));
+/// # Ok::<(), ruda_core::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Transform {

@@ -13,8 +13,8 @@ use crate::{
 /// A reduction, a scan or a sort of operands with a fixed shape, strides, dtype and device.
 ///
 /// ```
-/// use ruda_core::{DType, Device};
-/// use ruda_tensor::Tensor;
+/// # use ruda_core::{DType, Device};
+/// # use ruda_tensor::Tensor;
 /// use ruprim::{Sort, kernel::Plan};
 ///
 /// let x = Tensor::from_slice(&[3i16, 1, 2], &[3])?;

@@ -2,8 +2,10 @@
 //!
 //! The names, the promotion and the treatment of NaN are NumPy's.
 //!
+//! It is `ruda::ruprim`, with the feature `prim`. `Tensor` and the other shared types are in `ruda` too.
+//!
 //! ```
-//! use ruda_tensor::Tensor;
+//! # use ruda_tensor::Tensor;
 //! use ruprim::{Reduce, Reduction};
 //!
 //! let x = Tensor::from_slice(&[1.0f32, 2.0, 3.0, 4.0], &[2, 2])?;

@@ -105,6 +105,16 @@ impl FromStr for Reduction {
 }
 
 /// A reduction, with every option.
+///
+/// ```
+/// # use ruda_tensor::Tensor;
+/// use ruprim::{Reduce, Reduction};
+///
+/// let x = Tensor::from_slice(&[1.0, 3.0, 10.0, 20.0], &[2, 2])?;
+/// assert_eq!(Reduce::new(Reduction::Mean, &x).run()?.item()?.to::<f64>(), 8.5);
+/// assert_eq!(Reduce::new(Reduction::Var, &x).axes(&[-1]).ddof(1).run()?.to_vec::<f64>()?, [2.0, 50.0]);
+/// # Ok::<(), ruda_core::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct Reduce<'a> {

@@ -49,6 +49,15 @@ impl FromStr for Accumulation {
 }
 
 /// A running total, with every option.
+///
+/// ```
+/// # use ruda_tensor::Tensor;
+/// use ruprim::{Accumulation, Scan};
+///
+/// let lengths = Tensor::from_slice(&[3, 1, 4], &[3])?;
+/// assert_eq!(Scan::new(Accumulation::Sum, &lengths).exclusive(true).run()?.to_vec::<i64>()?, [0, 3, 4]);
+/// # Ok::<(), ruda_core::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct Scan<'a> {

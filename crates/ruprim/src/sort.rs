@@ -35,6 +35,16 @@ pub(crate) struct Problem {
 }
 
 /// A stable sort that puts NaN last, with every option.
+///
+/// ```
+/// # use ruda_tensor::Tensor;
+/// use ruprim::Sort;
+///
+/// let x = Tensor::from_slice(&[30, 10, 20], &[3])?;
+/// assert_eq!(Sort::values(&x).run()?.to_vec::<i32>()?, [10, 20, 30]);
+/// assert_eq!(Sort::indices(&x).descending(true).run()?.to_vec::<i64>()?, [0, 2, 1]);
+/// # Ok::<(), ruda_core::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct Sort<'a> {

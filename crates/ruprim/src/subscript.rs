@@ -23,6 +23,14 @@ pub enum Key<'a> {
 }
 
 /// `x[keys]`: a view if no key is an array, and a copy otherwise. A mask waits for the device.
+///
+/// ```
+/// # use ruda_tensor::Tensor;
+/// let x = Tensor::from_slice(&[3, -1, 4], &[3])?;
+/// let positive = ruprim::index(&x, &[ruprim::Key::Array(&ruprim::greater(&x, 0)?)])?;
+/// assert_eq!(positive.to_vec::<i32>()?, [3, 4]);
+/// # Ok::<(), ruda_core::Error>(())
+/// ```
 pub fn index(x: &Tensor, keys: &[Key]) -> Result<Tensor> {
     if let Some(detour) = detour_for(x, keys, None) {
         return detour.always("index", |site| index(site.of(x), &placed(keys, site)));

@@ -8,6 +8,18 @@ use ruda_tensor::{Detour, Operand, Tensor};
 use crate::{State, law::Law};
 
 /// A place in a stream, which each draw moves on. Threads that share one get different values.
+///
+/// ```
+/// # use ruda_core::Device;
+/// use rurand::{Generator, Output, State};
+///
+/// let generator = Generator::new(State::seeded(7), Device::Cpu);
+/// let roll = || generator.integers(1, 6, true, Output::of(&[10]))?.to_vec::<i64>();
+/// let (saved, dice) = (generator.state(), roll()?);
+/// generator.set_state(saved);
+/// assert_eq!(roll()?, dice);
+/// # Ok::<(), ruda_core::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct Generator {
     state: Mutex<State>,

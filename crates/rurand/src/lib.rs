@@ -1,7 +1,9 @@
 //! Random numbers from Philox4x32-10. A seed gives the same stream on every device.
 //!
+//! It is `ruda::rurand`, with the feature `rand`. `Tensor` and the other shared types are in `ruda` too.
+//!
 //! ```
-//! use ruda_core::Device;
+//! # use ruda_core::Device;
 //! use rurand::{Generator, Output, State};
 //!
 //! let generator = Generator::new(State::seeded(0), Device::Cpu);

@@ -17,6 +17,15 @@ use crate::{
 const MAX_SIDE: usize = 1 << 62;
 
 /// How raw arrays are read. Their entries may be in any order, and repeats are summed. Integer values count as float64.
+///
+/// ```
+/// # use ruda_tensor::Tensor;
+/// let data = Tensor::from_slice(&[1.0, 2.0, 4.0], &[3])?;
+/// let (row, col) = (Tensor::from_slice(&[1, 0, 1], &[3])?, Tensor::from_slice(&[0, 1, 0], &[3])?);
+/// let a = rusparse::Assembly::default().shape([2, 2]).coo(&data, &row, &col)?;
+/// assert_eq!(a.to_dense()?.to_vec::<f64>()?, [0.0, 2.0, 5.0, 0.0]);
+/// # Ok::<(), ruda_core::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, Default)]
 #[must_use]
 pub struct Assembly {

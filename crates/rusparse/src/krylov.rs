@@ -42,6 +42,17 @@ impl Results for Convergence {
 }
 
 /// A solver's options. It stops once the residual's norm is at most `rtol * norm(b)` or `atol`.
+///
+/// ```
+/// # use ruda_tensor::Tensor;
+/// use rusparse::{Convergence, Format, Krylov, Matrix, Preconditioner};
+///
+/// let a = Matrix::from_dense(&Tensor::from_slice(&[4.0, 1.0, 1.0, 3.0], &[2, 2])?, Format::Csr)?;
+/// let (factors, b) = (rusparse::ic0(&a)?, Tensor::from_slice(&[6.0, 7.0], &[2])?);
+/// let (x, convergence) = Krylov::default().preconditioner(Preconditioner::Factors(&factors)).cg(&a, &b)?;
+/// assert_eq!((x.to_vec::<f32>()?, convergence), (vec![1.0, 2.0], Convergence::Converged));
+/// # Ok::<(), ruda_core::Error>(())
+/// ```
 #[derive(Clone, Copy)]
 #[must_use]
 pub struct Krylov<'a> {

@@ -1,7 +1,9 @@
 //! Sparse matrices in six formats, with their products, triangular solves, preconditioners and iterative solvers.
 //!
+//! It is `ruda::rusparse`, with the feature `sparse`. `Tensor` and the other shared types are in `ruda` too.
+//!
 //! ```
-//! use ruda_tensor::Tensor;
+//! # use ruda_tensor::Tensor;
 //! use rusparse::{Format, Matrix, Product};
 //!
 //! let a = Matrix::from_dense(&Tensor::from_slice(&[2.0, 0.0, 1.0, 3.0], &[2, 2])?, Format::Csr)?;

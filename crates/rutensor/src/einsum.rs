@@ -70,6 +70,14 @@ pub fn tensordot(a: &Tensor, b: &Tensor, [of_a, of_b]: [&[isize]; 2], out: Optio
 }
 
 /// `alpha * einsum(operands) + beta * addend`, with every option.
+///
+/// ```
+/// # use ruda_tensor::Tensor;
+/// let a = Tensor::from_slice(&[1.0f32, 2.0, 3.0, 4.0], &[2, 2])?;
+/// let half_trace = rutensor::Einsum::new("ij,ji".parse()?).alpha(0.5).run(&[&a, &a], None)?;
+/// assert_eq!(half_trace.to_vec::<f32>()?, [14.5]);
+/// # Ok::<(), ruda_core::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Einsum {

@@ -35,7 +35,7 @@ pub fn linear(x: &Tensor, weight: &Tensor, bias: Option<&Tensor>, activation: Op
 ///
 /// ```
 /// use rublas::{Gemm, Transpose};
-/// use ruda_tensor::Tensor;
+/// # use ruda_tensor::Tensor;
 ///
 /// let a = Tensor::from_slice(&[1.0, 2.0, 3.0, 4.0], &[2, 2])?;
 /// let c = Tensor::from_slice(&[1.0, 1.0, 1.0, 1.0], &[2, 2])?;

@@ -17,8 +17,7 @@ use crate::arrays::detour;
 /// A weight matrix, `[N, K]`, of 4-bit codes. An element is `(code - zero) * scale`, with those of its group.
 ///
 /// ```
-/// use ruda_tensor::Tensor;
-///
+/// # use ruda_tensor::Tensor;
 /// let weight = rublas::quantize_int4(&Tensor::from_slice(&[0.0f32, 1.0, 7.0, 15.0], &[1, 4])?, 128)?;
 /// let x = Tensor::from_slice(&[1.0f32; 4], &[4])?;
 /// assert_eq!(rublas::int4_matmul(&x, &weight, None, None)?.to_vec::<f32>()?, [23.0]);

@@ -7,6 +7,17 @@ use super::{Choice, MatmulConfig, choose};
 use crate::{Gemm, Precision, gemm::Config};
 
 /// A plan for [`matmul`](crate::matmul) on operands of fixed shapes, strides, dtypes and device.
+///
+/// ```
+/// # use ruda_tensor::Tensor;
+/// # use ruda_core::{DType, Device};
+/// let a = Tensor::ones(&[2, 2], DType::F32, Device::Cpu)?;
+/// let plan = rublas::kernel::Matmul::new(&a, &a)?;
+/// let (out, workspace) = (a.copy()?, Tensor::zeros(&[plan.workspace_bytes()], DType::U8, Device::Cpu)?);
+/// plan.launch(&a, &a, &out, Some(&workspace))?;
+/// assert_eq!(out.to_vec::<f32>()?, [2.0; 4]);
+/// # Ok::<(), ruda_core::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Matmul {
     operands: [PlannedOperand; 2],

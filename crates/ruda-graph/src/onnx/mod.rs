@@ -83,8 +83,8 @@ impl Loader {
     }
 
     /// Reads and checks a model. Weights in other files must be in its folder.
-    pub fn load(self, path: &Path) -> Result<Model> {
-        let Self { device, options, plugins } = self;
+    pub fn load(self, path: impl AsRef<Path>) -> Result<Model> {
+        let (Self { device, options, plugins }, path) = (self, path.as_ref());
         if let Some(dtype) = options.precision.filter(|dtype| !matches!(dtype, DType::F16 | DType::BF16)) {
             return Err(error!(Value, "precision must be float16 or bfloat16, not {dtype}"));
         }

@@ -66,6 +66,6 @@ fn each<'py, T>(object: Object<'_, 'py>, parse: impl Fn(Object<'_, 'py>) -> Outc
     }
 }
 
-fn in_order(Gradients { input, weight, bias }: Gradients) -> Vec<Option<Tensor>> {
+fn in_order(Gradients { input, weight, bias, .. }: Gradients) -> Vec<Option<Tensor>> {
     vec![input, weight, bias]
 }

@@ -16,8 +16,8 @@ pub struct Kernel {
 
 impl Kernel {
     /// Loads both files, given either. ACL cannot unload them.
-    pub fn load(path: &Path, device: Device) -> Result<Self> {
-        Binary::read(path).and_then(|binary| Self::new(binary, device)).named("Kernel")
+    pub fn load(path: impl AsRef<Path>, device: Device) -> Result<Self> {
+        Binary::read(path.as_ref()).and_then(|binary| Self::new(binary, device)).named("Kernel")
     }
 
     #[doc(hidden)]

@@ -46,6 +46,16 @@ impl FromStr for Alignment {
 ///
 /// `q` is `[..., heads, L, D]`, `k` is `[..., heads, S, D]` and `v` is `[..., heads, S, E]`. A mask broadcasts to
 /// `[..., heads, L, S]`, and is added, or if it is bool is true for the keys that are seen.
+///
+/// ```
+/// # use ruda_tensor::Tensor;
+/// // With equal keys, a token takes the mean of the values that it sees.
+/// let keys = Tensor::from_slice(&[0.0f32; 2], &[1, 2, 1])?;
+/// let values = Tensor::from_slice(&[2.0f32, 6.0], &[1, 2, 1])?;
+/// let seen = rudnn::Attention::default().is_causal(true).run([&keys, &keys, &values], None, None)?;
+/// assert_eq!(seen.to_vec::<f32>()?, [2.0, 4.0]);
+/// # Ok::<(), ruda_core::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, Default)]
 #[must_use]
 pub struct Attention {
@@ -61,6 +71,7 @@ pub struct Attention {
 /// The gradients of [`Attention`]'s operands.
 #[derive(Clone, Debug)]
 #[expect(missing_docs, reason = "each is named for its operand")]
+#[non_exhaustive]
 pub struct AttentionGradients {
     pub q: Tensor,
     pub k: Tensor,

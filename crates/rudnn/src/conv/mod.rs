@@ -22,6 +22,20 @@ use crate::{
 
 /// A convolution over the last one to three axes of `[N, C, ...]` or `[C, ...]`. An option is given once, or for each
 /// axis. The result is channels-last if the input is.
+///
+/// ```
+/// # use ruda_tensor::Tensor;
+/// # use ruda_core::{DType, Device};
+/// let ones = |shape| Tensor::ones(shape, DType::F32, Device::Cpu);
+/// let (images, weight) = (ones(&[1, 3, 8, 8])?, ones(&[16, 3, 3, 3])?);
+/// let layer = rudnn::Convolution::new(2).stride([2]).padding([1]);
+/// let features = layer.run(&images, &weight, None, None)?;
+/// assert_eq!(features.shape(), [1, 16, 4, 4]);
+///
+/// let gradients = layer.backward(&features, &images, &weight, None)?;
+/// assert!(gradients.weight.is_some_and(|gradient| gradient.shape() == weight.shape()));
+/// # Ok::<(), ruda_core::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Convolution {

@@ -14,6 +14,13 @@ use crate::{
 /// Pooling over the last one to three axes of `[N, C, ...]` or `[C, ...]`. An option is given once, or for each axis.
 ///
 /// The result has the input's layout.
+///
+/// ```
+/// # use ruda_tensor::Tensor;
+/// let x = Tensor::from_slice(&[1.0f32, 5.0, 4.0, 2.0], &[1, 4])?;
+/// assert_eq!(rudnn::Pool::max(1, [2]).run(&x, None)?.to_vec::<f32>()?, [5.0, 4.0]);
+/// # Ok::<(), ruda_core::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Pool {

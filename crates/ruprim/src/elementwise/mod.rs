@@ -25,7 +25,7 @@ use crate::{detour, lookup::check_range};
 /// A call of an elementwise function, with every option.
 ///
 /// ```
-/// use ruda_tensor::Tensor;
+/// # use ruda_tensor::Tensor;
 /// use ruprim::{Apply, Function};
 ///
 /// let x = Tensor::from_slice(&[1, 2, 3], &[3])?;
