@@ -8,7 +8,7 @@ use ruda::{DType, Device, Tensor, op::Operator};
 
 fn main() -> ruda::Result<()> {
     let mut arguments = env::args().skip(1);
-    let operator = Operator::load(arguments.next().unwrap_or_default().as_ref())?;
+    let operator = Operator::load(arguments.next().unwrap_or_default())?;
     let device = arguments.next().map_or(Ok(Device::Cpu), |name| name.parse())?;
 
     let mut inputs = Vec::new();

@@ -4,7 +4,7 @@ use ruda::{Tensor, graph::onnx::Loader};
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let (path, device) = (std::env::args().nth(1).ok_or("give the path of a model")?, ruda::default_device()?);
-    let model = Loader::new(device).load(path.as_ref())?;
+    let model = Loader::new(device).load(path)?;
 
     let mut inputs = Vec::new();
     for input in model.inputs() {

@@ -1,8 +1,10 @@
 //! What only Ascend has: users' TE binaries, the compiler, and the model's faults.
 
+#[doc(hidden)]
 pub use ruda_ascend::set_default_interpreter;
 use ruda_ascend::{Chip, Signature};
 use ruda_core::{Named, Result, ensure};
+#[doc(inline)]
 pub use ruda_tensor::ascend::Kernel;
 #[doc(hidden)]
 pub use ruda_tensor::ascend::probes;
