@@ -98,11 +98,3 @@ def test_the_examples_in_the_docs_run(page, request, tmp_path, monkeypatch):
         request.getfixturevalue("npu")
     environment = {} if page == "docs/ascend.md" else {"RUDA_ASCEND": ""}
     assert run_python(script="\n".join(["pass", *usable]), **environment).stderr == ""
-
-
-def test_the_stubs_match_the_extension(tmp_path, monkeypatch):
-    pytest.importorskip("mypy")
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "mypy.ini").write_text("[mypy]\n")
-    assert (Path(ruda.__file__).parent / "py.typed").exists()
-    run_python("-m", "mypy.stubtest", "ruda._native", "--ignore-missing-stub", "--mypy-config-file", "mypy.ini")

@@ -49,7 +49,7 @@ def _arguments(name: str, x: Tensor, y: Tensor) -> tuple[Any, ...]:
         "batch_norm": (x, y[0], abs(y[-1]), y[0], y[-1]),
         "group_norm": (x[None], 1, y[:, 0], y[:, -1]),
         "swiglu": (x, y),
-        "dropout": (x, 0.0),
+        "dropout": (x, 1.0),
         "rope": (x, y[:, : width // 2], y[:, : width // 2]),
         "embedding": (_first(x), y),
         "cross_entropy": (x, _first(x)),

@@ -14,5 +14,8 @@ class Timing(NamedTuple):
     through_host: bool
 
 
+Timing.__module__ = "ruda.onnx"
+
+
 def timings(rows: Iterable[Any]) -> list[Timing]:
     return [Timing(name, operation, tuple(shape), *rest) for name, operation, shape, *rest in rows]

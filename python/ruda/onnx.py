@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 import ruda
+from ruda._naming import named as _named
 from ruda._native import graph as _graph
 from ruda._timing import Timing
 from ruda._timing import timings as _timings
@@ -41,7 +42,9 @@ class Plugin:
         domain: str | None = None,
     ) -> None:
         if not isinstance(op_type, str) or not isinstance(operator, ruda.te.Operator):
-            raise TypeError(f"Plugin takes a node's type and a ruda.te operator, not {op_type!r} and {operator!r}")
+            raise TypeError(f"Plugin: it takes a node's type and a ruda.te operator, not {op_type!r} and {operator!r}")
+        if not isinstance(domain, str | None) or not (attributes is None or callable(attributes)):
+            raise TypeError(f"Plugin: attributes is a function and domain a string, not {attributes!r} and {domain!r}")
         self.op_type, self.operator, self.attributes, self.domain = op_type, operator, attributes, domain
 
     def __repr__(self) -> str:
@@ -70,20 +73,21 @@ class Model:
 
     def run(self, inputs: Mapping[str, Array]) -> list[Any]:
         """The outputs, in order. They are arrays of the first input's kind, on that input's device."""
-        results = self._loaded.run(_named(inputs))
+        results = self._loaded.run(_as_dict("Model.run", inputs))
         return [np.asarray(result) if isinstance(result, np.generic) else result for result in results]
 
     def profile(self, inputs: Mapping[str, Array]) -> list[Timing]:
         """Runs it twice, and gives the steps of the second run: their times, and which went through the host."""
-        return _timings(self._loaded.profile(_named(inputs)))
+        return _timings(self._loaded.profile(_as_dict("Model.profile", inputs)))
 
 
-def _named(inputs: Mapping[str, Array]) -> dict[str, Array]:
+def _as_dict(function: str, inputs: Mapping[str, Array]) -> dict[str, Array]:
     if not isinstance(inputs, Mapping):
-        raise TypeError(f"the inputs must be a dict of names to arrays, not {type(inputs).__name__}")
+        raise TypeError(f"{function}: the inputs must be a dict of names to arrays, not {type(inputs).__name__}")
     return dict(inputs)
 
 
+@_named("load")
 def load(
     path: str | os.PathLike[str],
     device: DeviceLike = "cpu",
@@ -97,7 +101,7 @@ def load(
     An operator in `plugins` stands for a `Plugin` of the nodes that have its name. With a `precision` of float16 or
     bfloat16, float32 products, convolutions, pools and attention run in that, as Ascend's cube needs.
     """
-    os.stat(path)
+    os.stat(os.fspath(path))
     given = [own if isinstance(own, Plugin) else Plugin(getattr(own, "name", ""), own) for own in plugins]
     return Model(_graph.Onnx(path, device, [(own.op_type, own.domain, own._build) for own in given], precision, _skip))
 

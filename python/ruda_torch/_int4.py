@@ -8,7 +8,7 @@ import torch
 import rublas
 import ruda
 from ruda._native.torch_device import view
-from ruda_torch.ops import Int4Handle, int4_matmul
+from ruda_torch.ops import _Int4Handle, int4_matmul
 
 Model = TypeVar("Model", bound=Any)
 # The extra state, format 1: this number, the group size, and tensors of the codes, the zero points and the scales.
@@ -18,9 +18,11 @@ STATE_FORMAT = 1
 class Int4Linear(torch.nn.Module):  # type: ignore[misc]
     """`torch.nn.Linear`, with a constant weight of four bits an element. It moves and is saved as any module is."""
 
+    __module__ = "ruda_torch"
+
     def __init__(self, weight: rublas.Int4Weight, bias: Any = None) -> None:
         super().__init__()
-        self._handle = Int4Handle(weight)
+        self._handle = _Int4Handle(weight)
         self.out_features, self.in_features = weight.shape
         self.register_parameter("bias", bias)
 
@@ -29,9 +31,11 @@ class Int4Linear(torch.nn.Module):  # type: ignore[misc]
         return int4_matmul(x, self._handle, self.bias)
 
     def extra_repr(self) -> str:
+        """Its sizes, as `torch.nn.Linear` prints them."""
         return f"in_features={self.in_features}, out_features={self.out_features}, bias={self.bias is not None}"
 
     def get_extra_state(self) -> dict[str, Any]:
+        """The weight, for `state_dict`."""
         *arrays, groups = self._handle.weight.to("cpu")._parts()
         tensors = [torch.from_dlpack(array).clone() for array in arrays]
         return {
@@ -42,6 +46,7 @@ class Int4Linear(torch.nn.Module):  # type: ignore[misc]
         }
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
+        """Takes the weight from `load_state_dict`, and stays on its device."""
         if state.get("format") != STATE_FORMAT:
             raise RuntimeError(f"the INT4 weight is in format {state.get('format')}; this release reads {STATE_FORMAT}")
         codes, zeros, scales = (ruda.asarray(tensor.cpu()) for tensor in state["tensors"])
@@ -50,14 +55,14 @@ class Int4Linear(torch.nn.Module):  # type: ignore[misc]
             raise RuntimeError(
                 f"the stored INT4 weight has shape {weight.shape}, and this one {self._handle.weight.shape}"
             )
-        self._handle = Int4Handle(weight.to(self._handle.weight.device))
+        self._handle = _Int4Handle(weight.to(self._handle.weight.device))
 
     def _apply(self, fn: Callable[[Any], Any], recurse: bool = True) -> Self:
         """Where `fn` sends a tensor that is with the weight, the weight goes too."""
         weight = self._handle.weight
         probe = fn(torch.empty(1, device=str(weight.device) if weight.device.type == "cuda" else "cpu"))
         if probe.device.type != "meta" and (device := view(probe).device) != weight.device:
-            self._handle = Int4Handle(weight.to(device))
+            self._handle = _Int4Handle(weight.to(device))
         super()._apply(fn, recurse)
         return self
 

@@ -190,8 +190,8 @@ def grouped_matmul(a: Tensor, weights: Tensor, offsets: Tensor) -> Tensor:
     return _grouped(a, weights, offsets)
 
 
-class Int4Handle:
-    """An operator takes only tensors and numbers, so it finds a weight by this one's number."""
+class _Int4Handle:
+    """An operator takes only tensors and numbers, so it finds a weight by this one's number. Pickles name it."""
 
     _numbers = itertools.count()
 
@@ -200,10 +200,10 @@ class Int4Handle:
         _handles[self.number] = self
 
     def __reduce__(self) -> tuple[type, tuple[rublas.Int4Weight]]:
-        return Int4Handle, (self.weight,)
+        return _Int4Handle, (self.weight,)
 
 
-_handles: weakref.WeakValueDictionary[int, Int4Handle] = weakref.WeakValueDictionary()
+_handles: weakref.WeakValueDictionary[int, _Int4Handle] = weakref.WeakValueDictionary()
 _int4 = _define(
     "int4_matmul",
     "(Tensor x, Tensor? bias, int weight) -> Tensor",
@@ -225,11 +225,11 @@ _int4_backward = _define(
 _differentiate(_int4, lambda gradients, x, bias, number: _int4_backward(*gradients, number)[: 1 + (bias is not None)])
 
 
-def int4_matmul(x: Tensor, weight: rublas.Int4Weight | Int4Handle, bias: Tensor | None = None) -> Tensor:
+def int4_matmul(x: Tensor, weight: rublas.Int4Weight | _Int4Handle, bias: Tensor | None = None) -> Tensor:
     """`rublas.int4_matmul`, in the dtype of `x`. The weight is a constant, and gets no gradient."""
-    if isinstance(weight, Int4Handle):
+    if isinstance(weight, _Int4Handle):
         return _int4(x, bias, weight.number)
-    result = _int4(x, bias, (handle := Int4Handle(weight)).number)
+    result = _int4(x, bias, (handle := _Int4Handle(weight)).number)
     if result.grad_fn:
         result.grad_fn.metadata["weight"] = handle
     return result

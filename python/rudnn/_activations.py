@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from ruda._naming import named
 from ruda._native import rudnn as _native
 from ruda._types import Array, DTypeLike
 
@@ -13,9 +14,7 @@ def softmax(x: Array, dim: int = -1, *, dtype: DTypeLike | None = None, out: Arr
 
 def softmax_backward(grad_output: Array, x: Array | None, dim: int = -1, *, output: Array | None = None) -> Array:
     """The gradient of `x`, which is not read if the forward pass's `output` is given."""
-    return _native.softmax(
-        "softmax_backward", softmax(x, dim) if output is None else output, dim, None, grad_output, None
-    )
+    return _softmax_backward("softmax", grad_output, x, dim, output)
 
 
 def log_softmax(x: Array, dim: int = -1, *, dtype: DTypeLike | None = None, out: Array | None = None) -> Array:
@@ -25,8 +24,14 @@ def log_softmax(x: Array, dim: int = -1, *, dtype: DTypeLike | None = None, out:
 
 def log_softmax_backward(grad_output: Array, x: Array | None, dim: int = -1, *, output: Array | None = None) -> Array:
     """The gradient of `x`, which is not read if the forward pass's `output` is given."""
-    output = log_softmax(x, dim) if output is None else output
-    return _native.softmax("log_softmax_backward", output, dim, None, grad_output, None)
+    return _softmax_backward("log_softmax", grad_output, x, dim, output)
+
+
+def _softmax_backward(forward: str, grad_output: Array, x: Array | None, dim: int, output: Array | None) -> Array:
+    if output is None:
+        with named(f"{forward}_backward"):
+            output = _native.softmax(forward, x, dim, None, None, None)
+    return _native.softmax(f"{forward}_backward", output, dim, None, grad_output, None)
 
 
 def relu(input: Array, inplace: bool = False, *, out: Array | None = None) -> Array:
@@ -64,6 +69,6 @@ def swiglu(gate: Array, up: Array, *, out: Array | None = None) -> Array:
     return _native.swiglu("swiglu", gate, up, None, out)
 
 
-def swiglu_backward(grad_output: Array, gate: Array, up: Array) -> Array:
+def swiglu_backward(grad_output: Array, gate: Array, up: Array) -> tuple[Array, Array]:
     """The gradients of `gate` and `up`."""
-    return _native.swiglu("swiglu_backward", gate, up, grad_output, None)
+    return tuple(_native.swiglu("swiglu_backward", gate, up, grad_output, None))

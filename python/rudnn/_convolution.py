@@ -8,6 +8,7 @@ from rudnn._ranked import Sizes, ranked
 
 Padding: TypeAlias = Sizes | Literal["same", "valid"]
 Wanted: TypeAlias = tuple[bool, bool, bool]
+Gradients: TypeAlias = tuple[Array | None, Array | None, Array | None]
 
 
 def _conv(
@@ -51,10 +52,10 @@ def _conv_backward(
     *,
     activation: Activation | None = None,
     output_mask: Wanted = (True, True, True),
-) -> Array:
+) -> Gradients:
     """The gradients of the input, the weight and the bias. One that is absent, or false in `output_mask`, is None."""
     options = (stride, padding, 0, dilation, groups, activation)
-    return _native.convolution(name, rank, (input, weight, bias), options, (grad_output, output_mask), None)
+    return tuple(_native.convolution(name, rank, (input, weight, bias), options, (grad_output, output_mask), None))
 
 
 def _transpose(
@@ -99,10 +100,10 @@ def _transpose_backward(
     *,
     activation: Activation | None = None,
     output_mask: Wanted = (True, True, True),
-) -> Array:
+) -> Gradients:
     """The gradients of the input, the weight and the bias. One that is absent, or false in `output_mask`, is None."""
     options = (stride, padding, output_padding, dilation, groups, activation)
-    return _native.convolution(name, rank, (input, weight, bias), options, (grad_output, output_mask), None)
+    return tuple(_native.convolution(name, rank, (input, weight, bias), options, (grad_output, output_mask), None))
 
 
 conv1d, conv2d, conv3d = ranked("conv{}d", _conv)

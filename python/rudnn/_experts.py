@@ -8,14 +8,16 @@ from ruda._types import Array
 Scoring: TypeAlias = Literal["softmax", "sigmoid"]
 
 
-def moe_route(logits: Array, top_k: int, *, renormalize: bool = True, scoring: Scoring = "softmax") -> Array:
+def moe_route(
+    logits: Array, top_k: int, *, renormalize: bool = True, scoring: Scoring = "softmax"
+) -> tuple[Array, Array]:
     """Each token's best experts: their weights, in float32 or wider, and their int64 ids. A tie goes to the lower id.
 
     Args:
         logits: [..., E].
         renormalize: Scales a token's weights to add up to one.
     """
-    return _native.moe_route("moe_route", logits, (top_k, renormalize, scoring), None)
+    return tuple(_native.moe_route("moe_route", logits, (top_k, renormalize, scoring), None))
 
 
 def moe_route_backward(
@@ -43,6 +45,6 @@ def moe(
 
 def moe_backward(
     grad_output: Array, x: Array, weights: Array, ids: Array, w_gate: Array, w_up: Array, w_down: Array
-) -> Array:
+) -> tuple[Array, Array, Array, Array, Array]:
     """The gradients of `x`, `weights`, `w_gate`, `w_up` and `w_down`. This waits for the device."""
-    return _native.moe("moe_backward", (x, weights, ids, w_gate, w_up, w_down), grad_output, None)
+    return tuple(_native.moe("moe_backward", (x, weights, ids, w_gate, w_up, w_down), grad_output, None))

@@ -1,8 +1,12 @@
 """Norms, as in `torch.nn.functional`. A result has its input's dtype, and an absent operand's gradient is None."""
 
+from typing import TypeAlias
+
 from ruda._native import rudnn as _native
 from ruda._types import Array
 from rudnn._ranked import Sizes
+
+Gradients: TypeAlias = tuple[Array, Array | None, Array | None]
 
 
 def layer_norm(
@@ -25,9 +29,11 @@ def layer_norm_backward(
     weight: Array | None = None,
     bias: Array | None = None,
     eps: float = 1e-5,
-) -> Array:
+) -> Gradients:
     """The gradients of the input, the weight and the bias."""
-    return _native.row_norm("layer_norm_backward", (input, weight, bias), normalized_shape, eps, grad_output, None)
+    return tuple(
+        _native.row_norm("layer_norm_backward", (input, weight, bias), normalized_shape, eps, grad_output, None)
+    )
 
 
 def rms_norm(
@@ -44,9 +50,11 @@ def rms_norm(
 
 def rms_norm_backward(
     grad_output: Array, input: Array, normalized_shape: Sizes, weight: Array | None = None, eps: float | None = None
-) -> Array:
+) -> tuple[Array, Array | None]:
     """The gradients of the input and the weight."""
-    return _native.row_norm("rms_norm_backward", (input, weight, None), normalized_shape, eps, grad_output, None)[:2]
+    return tuple(
+        _native.row_norm("rms_norm_backward", (input, weight, None), normalized_shape, eps, grad_output, None)[:2]
+    )
 
 
 def batch_norm(
@@ -76,10 +84,10 @@ def batch_norm_backward(
     training: bool = False,
     momentum: float = 0.1,
     eps: float = 1e-5,
-) -> Array:
+) -> Gradients:
     """The gradients of the input, the weight and the bias. The running statistics stay as they are."""
     running, options = (running_mean, running_var), (training, momentum, eps)
-    return _native.batch_norm("batch_norm_backward", (input, weight, bias), running, options, grad_output, None)
+    return tuple(_native.batch_norm("batch_norm_backward", (input, weight, bias), running, options, grad_output, None))
 
 
 def group_norm(
@@ -102,6 +110,6 @@ def group_norm_backward(
     weight: Array | None = None,
     bias: Array | None = None,
     eps: float = 1e-5,
-) -> Array:
+) -> Gradients:
     """The gradients of the input, the weight and the bias."""
-    return _native.group_norm("group_norm_backward", (input, weight, bias), num_groups, eps, grad_output, None)
+    return tuple(_native.group_norm("group_norm_backward", (input, weight, bias), num_groups, eps, grad_output, None))

@@ -5,8 +5,9 @@ Making a plan runs it once, which compiles its kernels and measures its workspac
 
 from typing import TypeAlias
 
+from ruda._naming import named as _named
 from ruda._native import rudnn as _native
-from ruda._plan import Plan
+from ruda._plan import Plan as _Plan
 from ruda._types import Activation, Array, StreamLike
 from rudnn._attention import Alignment, Window
 from rudnn._convolution import Padding
@@ -17,9 +18,10 @@ __all__ = ["Attention", "Config", "Convolution"]
 Config: TypeAlias = _native.Config
 
 
-class Attention(Plan[Config]):
+class Attention(_Plan[Config]):
     """A plan for `rudnn.attention` on operands with the shapes, strides, dtypes and device of these."""
 
+    @_named("Attention")
     def __init__(
         self,
         q: Array,
@@ -52,9 +54,10 @@ class Attention(Plan[Config]):
         return self._plan.launch((q, k, v), attn_mask, out, workspace, stream)
 
 
-class Convolution(Plan[Config]):
+class Convolution(_Plan[Config]):
     """A plan for a convolution, or its transpose, on operands like these. The weight's rank says which."""
 
+    @_named("Convolution")
     def __init__(
         self,
         input: Array,

@@ -5,8 +5,9 @@ Making a plan runs it once, which builds its tables, compiles its kernels and me
 
 from typing import NamedTuple, TypeAlias
 
+from ruda._naming import named as _named
 from ruda._native import rufft as _native
-from ruda._plan import Plan
+from ruda._plan import Plan as _Plan
 from ruda._types import Array, Axes, StreamLike
 from rufft._transforms import Lengths, Norm
 
@@ -15,12 +16,13 @@ __all__ = ["CacheInfo", "Config", "Transform", "cache_info", "clear_cache"]
 Config: TypeAlias = _native.Config
 
 
-class Transform(Plan[Config]):
+class Transform(_Plan[Config]):
     """A plan for the function of this name, on operands with the shape, strides, dtype and device of `x`.
 
     `s` and `axes` are that function's second and third arguments.
     """
 
+    @_named("Transform")
     def __init__(
         self,
         name: str,
@@ -31,7 +33,9 @@ class Transform(Plan[Config]):
         *,
         config: Config | None = None,
     ) -> None:
-        self._plan = _native.Plan(name, x, (s, (-2, -1) if axes is None and name.endswith("2") else axes, norm), config)
+        self._plan = _native.Plan(
+            name, x, (s, (-2, -1) if axes is None and str(name).endswith("2") else axes, norm), config
+        )
 
     def launch(
         self, x: Array, *, out: Array, workspace: Array | None = None, stream: StreamLike | None = None

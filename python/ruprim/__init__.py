@@ -24,9 +24,10 @@ from ruprim._reductions import (
     var,
 )
 from ruprim._scans import cummax, cummin, cumprod, cumsum, segment_scan
-from ruprim._sorting import argsort, bincount, histogram, searchsorted, sort, topk, unique
+from ruprim._sorting import TopK, argsort, bincount, histogram, searchsorted, sort, topk, unique
 
 __all__ = [
+    "TopK",
     "all",
     "any",
     "argmax",

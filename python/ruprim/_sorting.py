@@ -10,8 +10,13 @@ _KINDS = (None, "quicksort", "mergesort", "heapsort", "stable")
 
 
 class TopK(NamedTuple):
+    """What `topk` gives: the elements, and their int64 positions along the axis."""
+
     values: Array
     indices: Array
+
+
+TopK.__module__ = "ruprim"
 
 
 def sort(

@@ -16,7 +16,7 @@ def unsigned(name: str, value: Any, bits: int) -> int:
 
 def joined(name: str, value: Any, words: int) -> int:
     """From an integer, or from its words of 32 bits, the lowest first."""
-    if not hasattr(value, "__len__"):
+    if not hasattr(value, "__len__") or getattr(value, "ndim", 1) == 0:
         return unsigned(name, value, 32 * words)
     if len(value) != words:
         raise ValueError(f"{name} must have {words} words, not {len(value)}")

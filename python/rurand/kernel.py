@@ -5,7 +5,7 @@ from typing import Literal
 
 from ruda._native import rurand as _native
 from ruda._types import Array, StreamLike
-from rurand._arguments import joined
+from rurand._arguments import joined as _joined
 
 __all__ = ["fill"]
 
@@ -24,4 +24,4 @@ def fill(
         out: uint32 for bits, and otherwise a float.
         key, counter: Integers of 64 and 128 bits, or their words of 32 bits, the lowest first.
     """
-    return _native.fill(out, joined("fill: key", key, 2), joined("fill: counter", counter, 4), distribution, stream)
+    return _native.fill(out, _joined("fill: key", key, 2), _joined("fill: counter", counter, 4), distribution, stream)

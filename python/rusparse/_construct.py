@@ -2,6 +2,7 @@
 
 from typing import Any, Protocol
 
+from ruda._naming import named
 from ruda._native import rusparse as _native
 from ruda._types import DeviceLike, DTypeLike
 from rusparse._matrix import Format, Matrix, asmatrix, wrap
@@ -32,6 +33,7 @@ class Constructor(Protocol):
 
 
 def _constructor(format: Format, form: str, note: str = "") -> Constructor:
+    @named(f"{format}_matrix")
     def construct(
         arrays: Any,
         shape: tuple[int, int] | None = None,

@@ -3,11 +3,13 @@
 import os
 from typing import IO, Any
 
+from ruda._naming import named
 from ruda._native import rusparse as _native
 from ruda._types import DeviceLike
 from rusparse._matrix import BlockSize, Format, Matrix, MatrixLike, handle, wrap
 
 
+@named("read_mtx")
 def read_mtx(
     path: str | os.PathLike[str] | IO[Any],
     format: Format = "csr",
@@ -27,6 +29,7 @@ def read_mtx(
     return wrap(a if device is None else a.to(device))
 
 
+@named("write_mtx")
 def write_mtx(path: str | os.PathLike[str], a: MatrixLike) -> None:
     """Writes a file that reads back exactly, gzipped if its name ends in `.gz`. An old one stays until it is whole."""
-    _native.write_mtx(os.fsdecode(path), handle(a))
+    _native.write_mtx(os.fsdecode(path), handle("write_mtx", a))

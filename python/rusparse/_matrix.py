@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 import ruda
 import ruprim
 from ruda import _pickling
+from ruda._naming import named
 from ruda._native import rusparse as _native
 from ruda._types import Array, DeviceLike, DTypeLike, Transpose
 from rusparse import _foreign
@@ -34,6 +35,8 @@ class Matrix(Operator):
 
     `asmatrix`, `read_mtx` and the constructors, such as `csr_matrix`, make one.
     """
+
+    __module__ = "rusparse"
 
     _handle: _native.Matrix
     ndim = 2
@@ -139,16 +142,20 @@ class Matrix(Operator):
         return (_native.spmv if _rank(x) == 1 else _native.spmm)(self._handle, x, None, (1, None, trans), None)
 
     def __matmul__(self, other: Any) -> Any:
-        return wrap(_native.spgemm(self._handle, handle(other))) if _is_sparse(other) else self._apply(other, "N")
+        return (
+            wrap(_native.spgemm(self._handle, handle("spgemm", other)))
+            if _is_sparse(other)
+            else self._apply(other, "N")
+        )
 
     def __rmatmul__(self, other: Any) -> Any:
         if _is_sparse(other):
-            return wrap(_native.spgemm(handle(other), self._handle))
+            return wrap(_native.spgemm(handle("spgemm", other), self._handle))
         return _native.gemmi(self._handle, other, None, (1, None, "N"), None)
 
     def __add__(self, other: Any) -> Any:
         if _is_sparse(other):
-            return wrap(self._handle.add(handle(other)))
+            return wrap(self._handle.add(handle("add", other)))
         if isinstance(other, numbers.Number):
             # `sum` starts from zero. Any other number would fill the matrix.
             return self if not other else NotImplemented
@@ -158,7 +165,7 @@ class Matrix(Operator):
 
     def __sub__(self, other: Any) -> Any:
         if _is_sparse(other):
-            return self + -wrap(handle(other))
+            return self + -wrap(handle("subtract", other))
         return self + other if isinstance(other, numbers.Number) else ruprim.negative(-self + other)
 
     def __rsub__(self, other: Any) -> Any:
@@ -197,10 +204,14 @@ def wrap(native: _native.Matrix) -> Matrix:
     return matrix
 
 
-def handle(source: MatrixLike) -> _native.Matrix:
-    return (source if isinstance(source, Matrix) else asmatrix(source))._handle
+def handle(function: str, source: MatrixLike) -> _native.Matrix:
+    if isinstance(source, Matrix):
+        return source._handle
+    with named(function):
+        return asmatrix(source)._handle
 
 
+@named("asmatrix")
 def asmatrix(
     source: MatrixLike,
     format: Format = "csr",

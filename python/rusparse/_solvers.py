@@ -25,7 +25,7 @@ def spsv(
 
     The first solve analyses the triangle, which waits for the device. The matrix keeps that for the next.
     """
-    return _native.substitute("spsv", handle(a), b, (lower, unit_diagonal, trans), out)
+    return _native.substitute("spsv", handle("spsv", a), b, (lower, unit_diagonal, trans), out)
 
 
 def spsm(
@@ -38,7 +38,7 @@ def spsm(
     out: Array | None = None,
 ) -> Array:
     """`spsv`, for each column of `b`."""
-    return _native.substitute("spsm", handle(a), b, (lower, unit_diagonal, trans), out)
+    return _native.substitute("spsm", handle("spsm", a), b, (lower, unit_diagonal, trans), out)
 
 
 def gtsv(lower: Array, diagonal: Array, upper: Array, b: Array, *, out: Array | None = None) -> Array:
@@ -52,6 +52,8 @@ def gtsv(lower: Array, diagonal: Array, upper: Array, b: Array, *, out: Array | 
 
 class Factors(Operator):
     """A preconditioner `L @ U`, from `ilu0` or `ic0`. Our solvers and SciPy's take it as `M`."""
+
+    __module__ = "rusparse"
 
     _handle: _native.Factors
 
@@ -107,12 +109,12 @@ def _factors(native: _native.Factors) -> Factors:
 
 def ilu0(a: MatrixLike) -> Factors:
     """The incomplete LU factors on the pattern of `a`. A zero or missing pivot is a `ValueError` that names the row."""
-    return _factors(_native.ilu0(handle(a)))
+    return _factors(_native.ilu0(handle("ilu0", a)))
 
 
 def ic0(a: MatrixLike) -> Factors:
     """The incomplete Cholesky factors of a Hermitian matrix, from its lower triangle. Pivots must be positive."""
-    return _factors(_native.ic0(handle(a)))
+    return _factors(_native.ic0(handle("ic0", a)))
 
 
 def _iterate(
@@ -121,11 +123,13 @@ def _iterate(
     def shown(function: Callable[[Array], Any]) -> Callable[[ruda.Tensor], Any]:
         return lambda x: function(x.numpy() if isinstance(b, np.ndarray | list) else x)
 
+    if callback is not None and not callable(callback):
+        raise TypeError(f"{name}: callback must be a function, not {type(callback).__name__}")
     if isinstance(inverse, Factors):
         inverse = inverse._handle
     elif inverse is not None:
-        inverse = shown(inverse) if callable(inverse) else handle(inverse)
-    return _native.iterate(name, handle(a), b, x0, inverse, limits, callback and shown(callback))
+        inverse = shown(inverse) if callable(inverse) else handle(name, inverse)
+    return _native.iterate(name, handle(name, a), b, x0, inverse, limits, None if callback is None else shown(callback))
 
 
 def cg(

@@ -5,17 +5,19 @@ Making a plan runs it once, which analyses the matrix, compiles the kernels and 
 
 from typing import TypeAlias
 
+from ruda._naming import named as _named
 from ruda._native import rusparse as _native
-from ruda._plan import Plan
+from ruda._plan import Plan as _Plan
 from ruda._types import Array, StreamLike, Transpose
-from rusparse._matrix import MatrixLike, handle
+from rusparse import _matrix
+from rusparse._matrix import MatrixLike
 
 __all__ = ["Config", "Spmm", "Spmv", "Spsv"]
 
 Config: TypeAlias = _native.Config
 
 
-class _Plan(Plan[Config]):
+class _OfOneMatrix(_Plan[Config]):
     def launch(
         self, x: Array, *, out: Array, workspace: Array | None = None, stream: StreamLike | None = None
     ) -> Array:
@@ -23,7 +25,7 @@ class _Plan(Plan[Config]):
         return self._plan.launch(x, out, workspace, stream)
 
 
-class _Product(_Plan):
+class _Product(_OfOneMatrix):
     def __init__(
         self,
         a: MatrixLike,
@@ -34,7 +36,8 @@ class _Product(_Plan):
         beta: complex = 0,
         trans: Transpose = "N",
     ) -> None:
-        self._plan = _native.Plan.product(handle(a), x, (alpha, beta, trans), config)
+        with _named(name := type(self).__name__):
+            self._plan = _native.Plan.product(_matrix.handle(name, a), x, (alpha, beta, trans), config)
 
 
 class Spmv(_Product):
@@ -45,7 +48,7 @@ class Spmm(_Product):
     """The same, with dense matrices like `x`."""
 
 
-class Spsv(_Plan):
+class Spsv(_OfOneMatrix):
     """A plan for `rusparse.spsv` or `spsm`, with right-hand sides like `b`. It holds the triangle's analysis."""
 
     def __init__(
@@ -58,4 +61,5 @@ class Spsv(_Plan):
         unit_diagonal: bool = False,
         trans: Transpose = "N",
     ) -> None:
-        self._plan = _native.Plan.solve(handle(a), b, (lower, unit_diagonal, trans), config)
+        with _named("Spsv"):
+            self._plan = _native.Plan.solve(_matrix.handle("Spsv", a), b, (lower, unit_diagonal, trans), config)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ruda._naming import named
 from ruda._native import rutensor as _native
 from ruda._types import Array, DTypeLike, Precision
 from rutensor._arguments import Modes, Optimize, expression, search
@@ -34,6 +35,8 @@ def einsum(
 class PathInfo(str):
     """A table of an order's steps, with its totals as attributes."""
 
+    __module__ = "rutensor"
+
     # Two for each product that is summed, and one for any other product or sum.
     flops: float
     # The same, for one loop over every label.
@@ -47,7 +50,8 @@ def einsum_path(
 ) -> tuple[list[Any], PathInfo]:
     """The order that `einsum` takes, as `numpy.einsum_path` gives it, and what it costs. Only the shapes are read."""
     subscripts, arrays = expression(subscripts, operands)
-    shapes = [tuple(x.shape) if hasattr(x, "shape") else np.shape(x) for x in arrays]
+    with named("einsum_path"):
+        shapes = [tuple(x.shape) if hasattr(x, "shape") else np.shape(x) for x in arrays]
     steps, table, totals = _native.einsum_path(subscripts, shapes, *search(optimize, memory_limit))
     info = PathInfo(table)
     info.flops, info.naive_flops, info.largest_intermediate = totals
@@ -81,6 +85,6 @@ def tensordot(a: Array, b: Array, axes: int | Sequence[int | Sequence[int]] = 2,
         if axes < 0:
             raise ValueError(f"tensordot: axes cannot be {axes}")
         axes = (range(-axes, 0), range(axes))
-    if len(axes) != 2:
+    if not hasattr(axes, "__len__") or getattr(axes, "ndim", 1) == 0 or len(axes) != 2:
         raise ValueError("tensordot: axes must be a number, or the axes of a and those of b")
     return _native.tensordot((a, b), axes, out)

@@ -220,7 +220,7 @@ def test_the_command_runs_a_model(path, tmp_path):
     assert "packed product + bias + relu" in done.stdout
     assert "0 through the host" in done.stdout
     done = run_python("-m", "ruda", "run", path, check=False)
-    assert (done.returncode, done.stderr) == (1, 'ruda: the input "x" is missing; the model takes ["x"]\n')
+    assert (done.returncode, done.stderr) == (1, 'ruda: Model.run: the input "x" is missing; the model takes ["x"]\n')
 
 
 def test_a_models_kernels_are_built_ahead(device, tmp_path):

@@ -76,7 +76,7 @@ HUGE = np.broadcast_to(np.float32(1), (2**40, 1))
         (ValueError, "quantize_int4: group_size must be positive", lambda: rublas.quantize_int4(SQUARE, 0)),
         (ValueError, "quantize_int4: .*infinity or a NaN", lambda: rublas.quantize_int4([[1, np.nan]])),
         (ValueError, "quantize_int4: .*infinity or a NaN", lambda: rublas.quantize_int4([[1, -np.inf]])),
-        (TypeError, "int4_matmul: weight must be an Int4Weight", lambda: rublas.int4_matmul(SQUARE, SQUARE)),
+        (TypeError, "int4_matmul: weight must be of type Int4Weight", lambda: rublas.int4_matmul(SQUARE, SQUARE)),
         (TypeError, "int4_matmul: x must be .*, not float64", lambda: rublas.int4_matmul(SQUARE, WEIGHT)),
         (ValueError, "int4_matmul: .*last sizes must match", lambda: rublas.int4_matmul([1, 2, 3], WEIGHT)),
         (ValueError, "int4_matmul: bias must have 4", lambda: rublas.int4_matmul([1, 2], WEIGHT, [1, 2])),

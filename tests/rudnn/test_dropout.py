@@ -5,7 +5,7 @@ import pytest
 
 import rudnn
 from autograd import assert_close, torch
-from helpers import FLOATS, assert_same, place, random, widened
+from helpers import FLOATS, assert_same, on_the_device, place, random, widened
 from rurand import Generator
 
 
@@ -27,7 +27,8 @@ def test_dropout(device, dtype, layout):
 def test_edges_and_refusals(device):
     x, generator = place(np.ones(999, np.float32), device), Generator(0)
     assert set(rudnn.dropout(x, 1).tolist()) == {0}
-    assert set(rudnn.dropout(x, 0).tolist()) == set(rudnn.dropout(x, 0.9, False).tolist()) == {1}
+    with on_the_device():
+        assert set(rudnn.dropout(x, 0).tolist()) == set(rudnn.dropout(x, 0.9, False).tolist()) == {1}
     assert rudnn.dropout(x, generator=generator).tolist() != rudnn.dropout(x, generator=generator).tolist()
     with pytest.raises(ValueError, match="between 0 and 1"):
         rudnn.dropout(x, 1.5)

@@ -54,7 +54,7 @@ def test_arguments_are_checked_against_the_parameters(gpu):
 
 
 def test_compile_errors_give_the_users_line(cache):
-    with pytest.raises(ValueError, match=r"(?s)Kernel: .*source.cu\(2\): error.*oops"):
+    with pytest.raises(ValueError, match=r"(?s)Kernel.precompile: .*source.cu\(2\): error.*oops"):
         precompile("__global__ void f() {\n oops; }", "f")
     with pytest.raises(ValueError, match="missing does not compile"):
         precompile(name="missing")

@@ -6,7 +6,7 @@ use std::{
     fmt,
     fs::{self, File},
     io::{self, BufRead, BufReader, Write},
-    mem,
+    os::unix::process::CommandExt,
     path::{Path, PathBuf},
     process::{Child, ChildStdout, Command, Stdio},
     str::FromStr,
@@ -15,6 +15,7 @@ use std::{
 
 use parking_lot::Mutex;
 use ruda_core::{Error, Result, ensure, error};
+use ruda_cpu::PerProcess;
 use serde_json::Value;
 
 use crate::{Binary, Runtime, exclusively, te_module};
@@ -25,7 +26,8 @@ const MODEL: &str = "Model";
 const LOG_LINES: usize = 5;
 
 static DEFAULT_INTERPRETER: OnceLock<PathBuf> = OnceLock::new();
-static SERVERS: Mutex<Vec<Server>> = Mutex::new(Vec::new());
+/// A forked child must neither talk to its parent's compiler nor stop it.
+static SERVERS: PerProcess<Mutex<Vec<Server>>> = PerProcess::new();
 
 /// Names the Python that runs TE unless `RUDA_TE_PYTHON` does. Otherwise it is `python3`.
 pub fn set_default_interpreter(path: PathBuf) {
@@ -96,9 +98,7 @@ impl Chip {
     }
 
     fn with_server<R>(&self, work: impl FnOnce(&mut Server) -> Result<R>) -> Result<R> {
-        let mut servers = SERVERS.lock();
-        // A forked child must neither talk to its parent's compiler nor stop it.
-        servers.extract_if(.., |server| server.generation != ruda_cpu::fork_generation()).for_each(mem::forget);
+        let mut servers = SERVERS.get().lock();
         servers.retain_mut(|server| matches!(server.child.try_wait(), Ok(None)));
         let position = servers.iter().position(|server| server.chip == *self);
         let position = position
@@ -125,7 +125,6 @@ struct Server {
     /// Its working folder, which it removes when this process ends.
     folder: tempfile::TempDir,
     version: String,
-    generation: usize,
 }
 
 impl Server {
@@ -155,13 +154,14 @@ impl Server {
         let mut child = Command::new(python)
             .args(["-c", SERVER, chip.soc(), if chip.is_model() { host_processor() } else { "" }])
             .arg(folder.path())
+            // A terminal's Ctrl-C is for the program to deal with. The child ends when its input does.
+            .process_group(0)
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(File::create(folder.path().join("log"))?)
             .spawn()?;
         let answers = BufReader::new(child.stdout.take().expect("the child was given a pipe"));
-        let (version, generation) = (String::new(), ruda_cpu::fork_generation());
-        Ok(Self { chip: chip.clone(), child, answers, folder, version, generation })
+        Ok(Self { chip: chip.clone(), child, answers, folder, version: String::new() })
     }
 
     fn answer(&mut self) -> Result<Value> {

@@ -1,6 +1,15 @@
 //! A network's plans, one for each shape of its inputs, and what they share.
 
-use parking_lot::Mutex;
+use std::{
+    cell::RefCell,
+    process,
+    sync::{
+        OnceLock,
+        atomic::{AtomicU32, Ordering},
+    },
+};
+
+use parking_lot::ReentrantMutex;
 use ruda_core::{DType, Device, Layout, Result, ensure};
 use ruda_tensor::{Stream, Tensor};
 
@@ -20,6 +29,8 @@ pub struct Options {
     pub skipped: Vec<Rewrite>,
     /// Float32 products, convolutions, pools and attention take and give this instead.
     pub precision: Option<DType>,
+    /// Asked now and then between the steps of a long run, which gives up if the answer is true.
+    pub is_interrupted: Option<fn() -> bool>,
 }
 
 /// A result that is wanted, and its axes from the farthest apart in memory to the nearest.
@@ -64,13 +75,17 @@ struct State {
 pub struct Network {
     device: Device,
     options: Options,
-    state: Mutex<State>,
+    state: ReentrantMutex<RefCell<State>>,
+    /// The process whose threads take the lock.
+    process: AtomicU32,
+    /// Takes the runs whose turn would never come.
+    spare: OnceLock<Box<Network>>,
 }
 
 impl Network {
     /// One with no plans yet.
     pub fn new(device: Device, options: Options) -> Self {
-        Self { device, options, state: Mutex::default() }
+        Self { device, options, state: Default::default(), process: process::id().into(), spare: OnceLock::new() }
     }
 
     /// Where it runs.
@@ -96,9 +111,13 @@ impl Network {
                 self.device
             );
         }
+        if self.is_held_for_good() {
+            let spare = self.spare.get_or_init(|| Self::new(self.device, self.options.clone()).into());
+            return spare.run(inputs, key, trace, timings);
+        }
         // Only the results come from the caller's allocator.
-        let (stream, mut state) = (Stream::current(self.device)?.without_allocator(), self.state.lock());
-        let State { entries, weights, memory } = &mut *state;
+        let (stream, state) = (Stream::current(self.device)?.without_allocator(), self.state.lock());
+        let State { entries, weights, memory } = &mut *state.borrow_mut();
         let fits = |entry: &Entry| {
             let planned = entry.inputs.iter().map(|(layout, dtype)| (layout, *dtype));
             entry.key == key && planned.eq(inputs.iter().map(|input| (input.layout(), input.dtype())))
@@ -114,7 +133,20 @@ impl Network {
         }
         let plan = &mut entries.last_mut().expect("it has just been put there").plan;
         let outputs = plan.new_outputs(self.device)?;
-        stream.scope(|| plan.run(&stream, [inputs, &outputs], memory, timings)).map(|()| outputs)
+        plan.run(&stream, [inputs, &outputs], memory, timings, self.options.is_interrupted).map(|()| outputs)
+    }
+
+    /// Whether a run is under way on this thread, as in a signal handler, or on one that a fork has left behind.
+    fn is_held_for_good(&self) -> bool {
+        let id = process::id();
+        if self.process.load(Ordering::SeqCst) != id {
+            // A thread of this process notes its id before it takes the lock.
+            if self.state.is_locked() && self.process.load(Ordering::SeqCst) != id {
+                return true;
+            }
+            self.process.store(id, Ordering::SeqCst);
+        }
+        self.state.is_owned_by_current_thread()
     }
 
     fn plan(

@@ -74,7 +74,7 @@ pub(crate) struct PyTeKernel(Kernel);
 
 impl PyTeKernel {
     pub(crate) fn load(py: Python<'_>, path: PathBuf, device: Option<Object>) -> Outcome<Self> {
-        let device = named("Kernel", || ascend_device(device, Device::Ascend(0)))?;
+        let device = ascend_device(device, Device::Ascend(0))?;
         Ok(Self(py.detach(|| Kernel::load(&path, device))?))
     }
 }

@@ -65,7 +65,7 @@ impl PyDType {
     }
 
     fn __eq__(&self, other: &Bound<'_, PyAny>) -> bool {
-        !other.is_none() && parse(other).is_ok_and(|other| other == self.0)
+        parse(other).is_ok_and(|other| other == self.0)
     }
 
     fn __hash__(&self, py: Python<'_>) -> PyResult<isize> {

@@ -5,13 +5,18 @@ use std::collections::BTreeMap;
 use pyo3::{create_exception, exceptions::PyUserWarning, prelude::*};
 use ruda_core::error;
 
+use crate::{
+    exit::{call_python, with_python},
+    failure::keep_raised,
+};
+
 create_exception!(ruda, HostFallbackWarning, PyUserWarning, "A device cannot run this operation, so the host does.");
 
 pub(crate) fn warn(message: &str) -> ruda::Result<()> {
     let warned =
-        Python::try_attach(|py| py.import("ruda._warning")?.call_method1("warn_of_fallback", (message,)).map(drop));
+        with_python(|py| call_python(&py.import("ruda._warning")?.getattr("warn_of_fallback")?, (message,)).map(drop));
     warned.unwrap_or(Ok(())).map_err(|raised| {
-        crate::failure::keep_raised(raised);
+        keep_raised(raised);
         error!(Unsupported, "{message}")
     })
 }

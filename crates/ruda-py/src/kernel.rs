@@ -10,8 +10,10 @@ use ruda::{
 use ruda_core::{ensure, error};
 
 use crate::{
+    Object,
     ascend::PyTeKernel,
     device, dtype,
+    exit::with_python,
     failure::{Failure, Outcome, named},
     interop::Call,
     scalar,
@@ -33,38 +35,47 @@ enum Argument {
 impl PyKernel {
     #[new]
     #[pyo3(signature = (source, name, *, device=None))]
-    fn new(py: Python<'_>, source: &str, name: &str, device: Option<&Bound<'_, PyAny>>) -> Outcome<Self> {
-        let device = named("Kernel", || device::parse_optional(device))?.unwrap_or(Device::Cuda(0));
-        Ok(Self(py.detach(|| Kernel::new(source, name, device))?))
+    fn new(py: Python<'_>, source: Object, name: Object, device: Option<Object>) -> Outcome<Self> {
+        named("Kernel", || {
+            let (source, name) = (scalar::text("source", source)?, scalar::text("name", name)?);
+            let device = device::parse_optional(device)?.unwrap_or(Device::Cuda(0));
+            Ok(Self(py.detach(|| Kernel::new(source, name, device))?))
+        })
     }
 
     /// A kernel that TE has built for Ascend, from the path of its `NAME.json` or `NAME.o`.
     #[staticmethod]
     #[pyo3(signature = (path, *, device=None))]
-    fn from_te(py: Python<'_>, path: PathBuf, device: Option<&Bound<'_, PyAny>>) -> Outcome<PyTeKernel> {
-        PyTeKernel::load(py, path, device)
+    fn from_te(py: Python<'_>, path: Object, device: Option<Object>) -> Outcome<PyTeKernel> {
+        named("Kernel.from_te", || PyTeKernel::load(py, path.extract()?, device))
     }
 
     /// Compiles into the kernel cache for an architecture such as "sm_90". This needs no GPU.
     #[staticmethod]
-    fn precompile(py: Python<'_>, source: &str, name: &str, arch: &str) -> Outcome<()> {
-        Ok(py.detach(|| Kernel::precompile(source, name, arch))?)
+    fn precompile(py: Python<'_>, source: Object, name: Object, arch: Object) -> Outcome<()> {
+        named("Kernel.precompile", || {
+            let (source, name) = (scalar::text("source", source)?, scalar::text("name", name)?);
+            let arch = scalar::text("arch", arch)?;
+            Ok(py.detach(|| Kernel::precompile(source, name, arch))?)
+        })
     }
 
     /// Queues the kernel. A pointer takes a contiguous array or None, and a number is converted to its parameter's
     /// type.
     ///
     /// The arguments are checked against the function's parameters, but nothing checks what its code does.
-    #[pyo3(signature = (grid, block, *args, shared_memory=0, stream=None))]
+    #[pyo3(signature = (grid, block, *args, shared_memory=None, stream=None))]
+    #[pyo3(text_signature = "($self, grid, block, *args, shared_memory=0, stream=None)")]
     fn launch(
         &self,
         grid: &Bound<'_, PyAny>,
         block: &Bound<'_, PyAny>,
         args: &Bound<'_, PyTuple>,
-        shared_memory: usize,
+        shared_memory: Option<Object>,
         stream: Option<&Bound<'_, PyAny>>,
     ) -> Outcome<()> {
         named("Kernel.launch", || {
+            let shared_memory = shared_memory.map_or(Ok(0), |bytes| scalar::count("shared_memory", bytes))?;
             let shape =
                 LaunchShape { grid: extents("the grid", grid)?, block: extents("the block", block)?, shared_memory };
             let mut call = Call::new(args.py());
@@ -124,7 +135,7 @@ pub(crate) fn with_progress<R: Send>(
 ) -> Outcome<R> {
     let interruption = parking_lot::Mutex::new(None);
     let report = || {
-        Python::attach(|py| py.check_signals().and_then(|()| progress.call1(py, (total,))).map(drop)).map_err(|error| {
+        with_python(|py| py.check_signals().and_then(|()| progress.call1(py, (total,))).map(drop))?.map_err(|error| {
             *interruption.lock() = Some(error);
             error!(Value, "interrupted")
         })

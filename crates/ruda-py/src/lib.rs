@@ -4,6 +4,7 @@ mod ascend;
 mod create;
 mod device;
 mod dtype;
+mod exit;
 mod failure;
 mod fallback;
 mod graph;

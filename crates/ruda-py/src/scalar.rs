@@ -3,7 +3,7 @@
 use pyo3::{
     IntoPyObjectExt, intern,
     prelude::*,
-    types::{PyBool, PyComplex, PyFloat, PyInt},
+    types::{PyBool, PyComplex, PyFloat, PyInt, PyString},
 };
 use ruda::{Scalar, c128};
 use ruda_core::{MAX_RANK, ensure, error};
@@ -85,6 +85,12 @@ pub(crate) fn flag(name: &str, object: &Bound<'_, PyAny>) -> Outcome<bool> {
     let number = || object.extract::<u8>().ok().filter(|&number| number < 2).map(|number| number == 1);
     let value = object.extract().ok().or_else(number);
     Ok(value.ok_or_else(|| error!(Type, "{name} must be True or False, not {}", type_name(object)))?)
+}
+
+pub(crate) fn text<'a>(name: &str, object: &'a Bound<'_, PyAny>) -> Outcome<&'a str> {
+    let text =
+        object.cast::<PyString>().map_err(|_| error!(Type, "{name} must be a string, not {}", type_name(object)))?;
+    Ok(text.to_str()?)
 }
 
 /// An integer that is not negative.

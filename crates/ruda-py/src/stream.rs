@@ -9,7 +9,7 @@ use ruda_core::error;
 
 use crate::{
     device::{self, PyDevice},
-    failure::{Outcome, named, type_name},
+    failure::{Outcome, instance, named, type_name},
     scalar,
 };
 
@@ -98,14 +98,19 @@ impl PyStream {
     }
 
     /// Makes later work on this stream wait for an event.
-    fn wait_event(&self, py: Python<'_>, event: &PyEvent) -> Outcome<()> {
-        Ok(event.latest().map_or(Ok(()), |event| py.detach(|| self.0.wait(&event)))?)
+    fn wait_event(&self, py: Python<'_>, event: &Bound<'_, PyAny>) -> Outcome<()> {
+        named("Stream.wait_event", || {
+            let latest = instance::<PyEvent>("event", event)?.latest();
+            Ok(latest.map_or(Ok(()), |event| py.detach(|| self.0.wait(&event)))?)
+        })
     }
 
     /// Makes later work on this stream wait for the work queued so far on another.
     fn wait_stream(&self, py: Python<'_>, stream: &Bound<'_, PyAny>) -> Outcome<()> {
-        let event = parse(stream)?.record()?;
-        Ok(py.detach(|| self.0.wait(&event))?)
+        named("Stream.wait_stream", || {
+            let event = parse(stream)?.record()?;
+            Ok(py.detach(|| self.0.wait(&event))?)
+        })
     }
 
     fn __enter__(this: Py<Self>) -> Py<Self> {
@@ -186,8 +191,9 @@ impl PyEvent {
     }
 
     /// Waits for both events, and returns the milliseconds from this one to `end`.
-    fn elapsed_time(&self, py: Python<'_>, end: &Self) -> Outcome<f64> {
+    fn elapsed_time(&self, py: Python<'_>, end: &Bound<'_, PyAny>) -> Outcome<f64> {
         named("Event.elapsed_time", || {
+            let end = instance::<Self>("end", end)?;
             let (start, end) =
                 self.latest().zip(end.latest()).ok_or_else(|| error!(Value, "record both events first"))?;
             Ok(py.detach(|| start.milliseconds_until(&end))?)

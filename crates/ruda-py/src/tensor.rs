@@ -116,10 +116,10 @@ impl PyTensor {
     }
 
     /// The elements cast to a dtype. With `copy=False`, a tensor that has that dtype is shared.
-    #[pyo3(signature = (dtype, *, copy=true))]
-    fn astype(&self, py: Python<'_>, dtype: &Bound<'_, PyAny>, copy: bool) -> Outcome<Self> {
+    #[pyo3(signature = (dtype, *, copy=None), text_signature = "($self, dtype, *, copy=True)")]
+    fn astype(&self, py: Python<'_>, dtype: &Bound<'_, PyAny>, copy: Option<&Bound<'_, PyAny>>) -> Outcome<Self> {
         named("astype", || {
-            let dtype = dtype::parse(dtype)?;
+            let (dtype, copy) = (dtype::parse(dtype)?, copy.map_or(Ok(true), |copy| scalar::flag("copy", copy))?);
             Ok(Self(py.detach(|| if copy && dtype == self.0.dtype() { self.0.copy() } else { self.0.astype(dtype) })?))
         })
     }

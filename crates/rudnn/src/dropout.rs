@@ -38,7 +38,10 @@ impl Dropout {
             let (shape, dtype) = (x.shape(), float_dtype([x])?);
             let result =
                 target((shape, dtype), [x], out, Tensor::is_contiguous, || Tensor::empty(shape, dtype, x.device()))?;
-            rurand::kernel::dropout(self.p, self.state, &x.astype(dtype)?, &result)?;
+            match self.drops() {
+                true => rurand::kernel::dropout(self.p, self.state, &x.astype(dtype)?, &result)?,
+                false => result.assign(x)?,
+            }
             delivered(result, out)
         })
     }

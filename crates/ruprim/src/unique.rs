@@ -115,7 +115,7 @@ fn sort_rows(slices: &Tensor) -> Result<(Tensor, Tensor)> {
     let (len, width) = (slices.shape()[0], slices.shape()[1..].iter().product());
     let rows = reshaped(slices, &[len, width])?;
     let mut order = Tensor::arange(0, len as i64, 1, DType::I64, slices.device())?;
-    for column in (0..width).rev().filter(|_| len > 1) {
+    for column in (0..if len > 1 { width } else { 0 }).rev() {
         let keys = pick(&rows.narrow(1, column..column + 1), &order, 0)?;
         order = pick(&order, &Sort::indices(&keys).axis(None).run()?, 0)?;
     }

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Sequence
 
 from ruda._native.te import BuiltOperator
-from ruda._op import values
+from ruda._op import values as _values
 from ruda._op.mistakes import OperatorError
 from ruda._op.operator import Operator, Spec, operator
 from ruda._op.tensor import Boundary, Tensor, boundary, compute
@@ -59,7 +59,7 @@ def load(path: str | os.PathLike[str], entry_point: str) -> Callable[..., Operat
 
 def _function(name: str, summary: str) -> Callable[[Value | float], Value]:
     def function(x: Value | float) -> Value:
-        return values.function(name, x)
+        return _values.function(name, x)
 
     function.__name__, function.__qualname__, function.__doc__ = name, name, f"{summary} of a value, in `compute`."
     return function
@@ -67,7 +67,7 @@ def _function(name: str, summary: str) -> Callable[[Value | float], Value]:
 
 def _fold(name: str, kind: str, summary: str) -> Callable[[int | Sequence[int], Callable[..., Value | float]], Value]:
     def function(shape: int | Sequence[int], element: Callable[..., Value | float]) -> Value:
-        return values.folded(kind, shape, element)
+        return _values.folded(kind, shape, element)
 
     function.__name__ = function.__qualname__ = name
     function.__doc__ = f"{summary} of `element(*indices)` over a shape, in `compute`."

@@ -7,15 +7,15 @@ from ruda.te import dsl
 
 __all__ = ["reduction", "sign"]
 
-OPERATIONS = ("SUM", "ASUM", "SUMSQ", "MEAN")
+_OPERATIONS = ("SUM", "ASUM", "SUMSQ", "MEAN")
 
 
 @te.operator
 def reduction(x: te.Tensor, *, axis: int = 0, operation: str | int = "SUM", coeff: float = 1.0) -> te.Tensor:
     """Caffe's Reduction: SUM, ASUM, SUMSQ or MEAN (1 to 4) over an axis and all later ones, times `coeff`."""
-    name = dict(enumerate(OPERATIONS, 1)).get(operation) if isinstance(operation, int) else operation
-    if name not in OPERATIONS:
-        raise ValueError(f"reduction: operation must be one of {OPERATIONS}, or 1 to 4, not {operation!r}")
+    name = dict(enumerate(_OPERATIONS, 1)).get(operation) if isinstance(operation, int) else operation
+    if name not in _OPERATIONS:
+        raise ValueError(f"reduction: operation must be one of {_OPERATIONS}, or 1 to 4, not {operation!r}")
     if not -x.ndim <= axis < x.ndim:
         raise ValueError(f"reduction: axis {axis} is out of range for an array of rank {x.ndim}")
     if "float" not in x.dtype:

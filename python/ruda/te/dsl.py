@@ -3,12 +3,22 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ruda._op.recording import recorded
+from ruda._op import recording as _recording
 from ruda._op.tensor import Tensor
+
+__all__ = [
+    "broadcast", "cast_to", "ceil", "clip", "concat", "conv", "floor", "gather", "gather_nd", "gemm", "inplace_add",
+    "inplace_sub", "inplace_update", "matmul", "pooling2d", "reduce_max", "reduce_mean", "reduce_min", "reduce_prod",
+    "reduce_sum", "round", "round_half_up", "scatter", "scatter_nd", "slice", "sort", "split", "topk", "transdata",
+    "transpose", "trunc", "tuple_sum", "unsorted_segment_max", "unsorted_segment_mean", "unsorted_segment_min",
+    "unsorted_segment_prod", "unsorted_segment_sum", "vabs", "vadd", "vaddrelu", "vadds", "vand", "vaxpy", "vcmp",
+    "vcmpsel", "vdiv", "vexp", "vlog", "vlogic", "vlrelu", "vmadd", "vmaddrelu", "vmax", "vmaxs", "vmin", "vmins",
+    "vmla", "vmod", "vmul", "vmuls", "vnot", "vor", "vrec", "vrelu", "vrsqrt", "vsel", "vsqrt", "vsub", "vsubrelu",
+]  # fmt: skip
 
 
 def _function(name: str, summary: str) -> Callable[..., Any]:
-    function = recorded(name)
+    function = _recording.recorded(name)
     function.__doc__, function.__module__ = summary, __name__
     return function
 

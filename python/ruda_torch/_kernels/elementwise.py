@@ -178,6 +178,9 @@ def clamp(x: Tensor, min: Any = None, max: Any = None) -> Tensor:
         x = cast(x, torch.result_type(x, bound))
         check_fits(bound, x.dtype)
         require(not x.is_complex())
+        # torch wraps or refuses an integer that is out of range, where NumPy would ignore it.
+        if type(bound) is int and x.dtype not in INEXACT:
+            require(torch.iinfo(x.dtype).min <= bound <= torch.iinfo(x.dtype).max)
     return ruprim.clip(x, cast(min, x.dtype), cast(max, x.dtype))
 
 
@@ -195,6 +198,9 @@ def masked_fill(x: Tensor, mask: Tensor, value: Any, out: Tensor = None) -> Tens
 @kernel("lerp.Scalar")
 def lerp(a: Tensor, b: Tensor, weight: float, out: Tensor = None) -> Tensor:
     require(a.dtype is b.dtype and a.dtype in INEXACT and _can_scale(a.dtype, weight))
+    if abs(weight) > 1:
+        # The two products would cancel.
+        return formula((a, b - a), (1, weight), ("add",), out)
     return formula((a, b), (1 - weight, weight), ("add",), out)
 
 

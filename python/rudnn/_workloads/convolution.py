@@ -70,7 +70,8 @@ class Case:
             if self.backward
             else np.einsum("chwij,cij->hw", windows, wide(weight[-1]))
         )
-        error = relative_error((ours()[1] if self.backward else ours())[-1, -1], exact)
+        result: Any = ours()
+        error = relative_error((result[1] if self.backward else result)[-1, -1], exact)
 
         peers: dict[str, Callable[[], object]] = {}
         if torch and self.backward:

@@ -2,7 +2,7 @@
 
 use std::{mem::MaybeUninit, slice, sync::OnceLock};
 
-use ruda_core::{DType, Kind, Result};
+use ruda_core::{DType, Kind, Result, error};
 use ruda_cpu::{simd::prefetch, try_parallel_for, vectorized};
 use ruda_tensor::{
     Tensor,
@@ -28,7 +28,9 @@ const fn power_of_two(exponent: i64) -> f64 {
 pub(crate) fn run(measure: Measure, x: &Tensor, out: &Tensor) -> Result<()> {
     let parts = 1 + usize::from(x.dtype().kind() == Kind::Complex);
     let (cast, len, stride) = (Cast::new([DType::F64, DType::C128][parts - 1], x.dtype()), x.size(), x.strides()[0]);
-    let states: Vec<_> = (0..len.div_ceil(TASK)).map(|_| OnceLock::new()).collect();
+    let (mut states, tasks) = (Vec::new(), len.div_ceil(TASK));
+    states.try_reserve_exact(tasks).map_err(|_| error!(Memory, "cannot allocate the sums of {len} elements"))?;
+    states.resize_with(tasks, OnceLock::new);
     try_parallel_for(states.len(), |task| {
         let mut buffer = [MaybeUninit::<f64>::uninit(); 2 * RUN];
         let each = (task * TASK..len.min((task + 1) * TASK)).step_by(RUN).map(|first| {

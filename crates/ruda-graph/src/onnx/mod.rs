@@ -71,6 +71,12 @@ impl Loader {
         self
     }
 
+    /// Makes a long run call this now and then between its steps, and give up if the answer is true.
+    pub fn interrupt_check(mut self, is_interrupted: fn() -> bool) -> Self {
+        self.options.is_interrupted = Some(is_interrupted);
+        self
+    }
+
     #[doc(hidden)]
     pub fn plugins(self, plugins: Vec<Plugin>) -> Self {
         Self { plugins, ..self }

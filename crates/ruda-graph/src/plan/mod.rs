@@ -6,15 +6,21 @@ mod replay;
 mod step;
 mod weights;
 
-use std::sync::Arc;
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
-use ruda_core::{DType, Device, Error, ErrorKind, Layout, Result};
+use ruda_core::{DType, Device, Error, ErrorKind, Layout, Result, ensure};
 use ruda_tensor::{Stream, Tensor, device_info, reusing_workspace, trips_through_host, try_workspace};
 use step::Step;
 use weights::Weight;
 pub(crate) use weights::Weights;
 
 use crate::Timing;
+
+/// How often a run asks whether it has been interrupted.
+const CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
 pub(crate) struct Plan {
     steps: Vec<Step>,
@@ -82,21 +88,25 @@ impl Plan {
         self.outputs.iter().map(|(layout, dtype)| dense(layout, *dtype, device)).collect()
     }
 
-    /// `arrays` are inputs like those that it was planned for, and its new outputs. The stream is current.
+    /// `arrays` are inputs like those that it was planned for, and its new outputs.
     pub(crate) fn run(
         &mut self,
         stream: &Stream,
         arrays: [&[Tensor]; 2],
         memory: &mut Memory,
         timings: Option<&mut Vec<Timing>>,
+        is_interrupted: Option<fn() -> bool>,
     ) -> Result<()> {
-        grow(&mut memory.arena, self.arena_bytes, stream.device())?;
+        stream.scope(|| grow(&mut memory.arena, self.arena_bytes, stream.device()))?;
         #[cfg(feature = "cuda")]
-        if matches!(stream.device(), Device::Cuda(_)) && timings.is_none() && self.replayed(stream, arrays, memory)? {
+        if matches!(stream.device(), Device::Cuda(_))
+            && timings.is_none()
+            && stream.scope(|| self.replayed(stream, arrays, memory))?
+        {
             return Ok(());
         }
-        let needed = self.run_steps(stream, arrays, memory, timings)?;
-        grow(&mut memory.workspace, needed, stream.device())?;
+        let needed = self.run_steps(stream, arrays, memory, timings, is_interrupted)?;
+        stream.scope(|| grow(&mut memory.workspace, needed, stream.device()))?;
         #[cfg(feature = "cuda")]
         self.replay.note_run();
         Ok(())
@@ -109,6 +119,7 @@ impl Plan {
         arrays: [&[Tensor]; 2],
         memory: &Memory,
         timings: Option<&mut Vec<Timing>>,
+        is_interrupted: Option<fn() -> bool>,
     ) -> Result<usize> {
         let arena = memory.arena.as_ref().expect("it has been grown");
         let bind = |slot: &Slot| {
@@ -126,11 +137,26 @@ impl Plan {
             None => Ok(()),
         };
         mark()?;
-        let needed = try_workspace(stream.device(), memory.workspace.as_ref(), || {
-            self.steps.iter().try_for_each(|step| {
-                reusing_workspace(|| step.run(bind)).map_err(|error| blamed(error, &step.name)).and_then(|()| mark())
-            })
-        })?;
+        let (mut steps, mut needed) = (self.steps.iter(), 0);
+        loop {
+            let start = Instant::now();
+            let for_a_while = || {
+                while start.elapsed() < CHECK_INTERVAL
+                    && let Some(step) = steps.next()
+                {
+                    reusing_workspace(|| step.run(bind)).map_err(|error| blamed(error, &step.name))?;
+                    mark()?;
+                }
+                Ok(())
+            };
+            needed =
+                stream.scope(|| try_workspace(stream.device(), memory.workspace.as_ref(), for_a_while))?.max(needed);
+            if steps.len() == 0 {
+                break;
+            }
+            // The check may run a signal handler, whose tensors must not come from the workspace.
+            ensure!(!is_interrupted.is_some_and(|check| check()), Interrupted, "the run was interrupted");
+        }
         if let Some(timings) = timings {
             stream.synchronize()?;
             let keeps_time = !device_info(stream.device())?.is_model;

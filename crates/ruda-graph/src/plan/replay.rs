@@ -117,7 +117,7 @@ impl Plan {
         if self.replay.graph.is_none() {
             let work = || {
                 // What did not fit has been freed again, and a graph would still use it.
-                let needed = self.run_steps(stream, [read, written], memory, None)?;
+                let needed = self.run_steps(stream, [read, written], memory, None, None)?;
                 ensure!(
                     memory.workspace.as_ref().is_some_and(|bytes| bytes.size() >= needed),
                     Memory,

@@ -7,7 +7,7 @@ use pyo3::prelude::*;
 use ruda::graph::{Rewrite, Timing};
 use ruda_core::error;
 
-use crate::failure::keep_raised;
+use crate::{exit::with_python, failure::keep_raised};
 
 #[pymodule(name = "graph", module = "ruda._native")]
 pub(crate) mod networks {
@@ -31,7 +31,7 @@ fn rewrites(names: &[String]) -> ruda::Result<Vec<Rewrite>> {
 
 /// Calls Python from within a run. What it raises is raised again once the run has given up.
 fn calling_back<T>(call: impl FnOnce(Python) -> PyResult<T>) -> ruda::Result<T> {
-    Python::attach(call).map_err(|raised| {
+    with_python(call)?.map_err(|raised| {
         keep_raised(raised);
         error!(Interrupted, "Python has raised an exception")
     })

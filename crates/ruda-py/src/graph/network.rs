@@ -8,7 +8,8 @@ use ruda_core::error;
 use super::{Row, calling_back, rewrites, rows};
 use crate::{
     Object, dtype,
-    failure::Outcome,
+    exit::call_python,
+    failure::{self, Outcome},
     interop::{Call, import_to_keep},
     scalar,
 };
@@ -96,7 +97,9 @@ pub(crate) struct PyNetwork {
 impl PyNetwork {
     #[new]
     fn new(skipped: Vec<String>) -> Outcome<Self> {
-        Ok(Self { options: Options { skipped: rewrites(&skipped)?, precision: None }, network: Default::default() })
+        let options =
+            Options { skipped: rewrites(&skipped)?, precision: None, is_interrupted: Some(failure::is_interrupted) };
+        Ok(Self { options, network: Default::default() })
     }
 
     /// There is at least one array. `trace(graph)` finds them as its first values, and gives each result with the order
@@ -117,7 +120,7 @@ impl PyNetwork {
             let lent = PyGraph(Mutex::new(Numbered { graph: std::mem::take(graph), values: given.into() }));
             let (numbered, outputs): (Numbered, Vec<(usize, Vec<usize>)>) = calling_back(|py| {
                 let lent = Bound::new(py, lent)?;
-                let outputs = trace.bind(py).call1((&lent,))?.extract()?;
+                let outputs = call_python(trace.bind(py), (&lent,))?.extract()?;
                 Ok((std::mem::take(&mut *lent.get().0.lock()), outputs))
             })?;
             let outputs =

@@ -16,7 +16,8 @@ use crate::{
     Object,
     device::{self, PyDevice},
     dtype::{self, PyDType},
-    failure::{Failure, Outcome},
+    exit::call_python,
+    failure::{Failure, Outcome, is_interrupted, named},
     interop::{Call, is_array, numpy},
     te::PyBuilt,
 };
@@ -52,7 +53,7 @@ fn plugin((op_type, domain, build): (String, Option<String>, Py<PyAny>)) -> Plug
             attributes.iter().try_for_each(|(name, attribute)| given.set_item(name, to_python(py, attribute)?))?;
             let specs = Vec::from_iter(specs.iter().map(|spec| (spec.shape.to_vec(), PyDType(spec.dtype))));
             let (built, reason): (Bound<PyBuilt>, _) =
-                build.bind(py).call1((given, PyDevice(device), specs))?.extract()?;
+                call_python(build.bind(py), (given, PyDevice(device), specs))?.extract()?;
             Ok((built.get().0.clone(), reason))
         })
     };
@@ -104,7 +105,7 @@ impl PyOnnx {
     ) -> Outcome<Self> {
         let loader = Loader::new(device::parse(device)?).precision(dtype::parse_optional(precision)?);
         let loader = loader.plugins(plugins.into_iter().map(plugin).collect()).skipping(rewrites(&skipped)?);
-        Ok(Self(device.py().detach(|| loader.load(&path))?))
+        Ok(Self(device.py().detach(|| loader.interrupt_check(is_interrupted).load(&path))?))
     }
 
     fn device(&self) -> PyDevice {
@@ -116,11 +117,11 @@ impl PyOnnx {
     }
 
     fn run<'py>(&self, inputs: &Bound<'py, PyDict>) -> Outcome<Vec<Bound<'py, PyAny>>> {
-        let (call, results) = self.call(inputs, |named| self.0.run(named))?;
+        let (call, results) = named("Model.run", || self.call(inputs, |given| self.0.run(given)))?;
         results.into_iter().map(|result| call.finish(result, None)).collect()
     }
 
     fn profile(&self, inputs: &Bound<'_, PyDict>) -> Outcome<Vec<Row>> {
-        Ok(rows(self.call(inputs, |named| self.0.profile(named))?.1))
+        Ok(rows(named("Model.profile", || self.call(inputs, |given| self.0.profile(given)))?.1))
     }
 }

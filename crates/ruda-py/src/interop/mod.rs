@@ -23,6 +23,7 @@ use ruda_core::error;
 pub(crate) use torch::export_hosted;
 
 use crate::{
+    exit::with_python,
     failure::{Failure, Outcome, type_name},
     scalar,
     tensor::PyTensor,
@@ -112,10 +113,7 @@ fn import_literal(object: &Bound<'_, PyAny>, dtype: Option<DType>) -> Outcome<Te
 
 /// One of the strings that name a `T`.
 pub(crate) fn choice<T: FromStr<Err = Error>>(name: &str, object: Option<&Bound<'_, PyAny>>) -> Outcome<Option<T>> {
-    let Some(object) = object else { return Ok(None) };
-    let text =
-        object.cast::<PyString>().map_err(|_| error!(Type, "{name} must be a string, not {}", type_name(object)))?;
-    Ok(Some(text.to_str()?.parse()?))
+    object.map(|object| Ok(scalar::text(name, object)?.parse()?)).transpose()
 }
 
 /// A module that the user has imported. Importing torch or CuPy for them would take seconds.
@@ -138,10 +136,10 @@ fn allocate_with(
     make: impl for<'py> FnOnce(Python<'py>) -> Outcome<(Bound<'py, PyAny>, usize)>,
 ) -> ruda::Result<Tensor> {
     let (layout, stream) = (Layout::contiguous(shape)?, Stream::current(device)?);
-    let (array, address) = Python::attach(|py| match make(py) {
+    let (array, address) = with_python(|py| match make(py) {
         Ok((array, address)) => Ok((array.unbind(), address)),
         Err(failure) => Err(allocation_error(py, failure)),
-    })?;
+    })??;
     let owner = Box::new(Allocation { array, address, layout: layout.clone() });
     // SAFETY: the package made this array with this layout, for its current stream, and the owner keeps it.
     unsafe {

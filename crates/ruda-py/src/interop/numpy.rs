@@ -17,6 +17,7 @@ use ruda_core::{MAX_RANK, Shape, Strides, ensure, error};
 
 use super::{brief::Dense, imported};
 use crate::{
+    exit::call_python,
     failure::{Outcome, type_name},
     tensor::PyTensor,
 };
@@ -31,7 +32,9 @@ pub(super) fn is_array(object: &Bound<'_, PyAny>) -> bool {
 
 /// The dtype that NumPy reads `object` as, if it can.
 pub(crate) fn parse_dtype(object: &Bound<'_, PyAny>) -> Option<ruda::Result<DType>> {
-    PyArrayDescr::new(object.py(), object).ok().map(|descriptor| dtype_of(&descriptor))
+    // The `numpy` crate panics on `None`.
+    let descriptor = (!object.is_none()).then(|| PyArrayDescr::new(object.py(), object).ok())??;
+    Some(dtype_of(&descriptor))
 }
 
 #[inline]
@@ -91,7 +94,7 @@ pub(super) fn import_sequence(object: &Bound<'_, PyAny>, dtype: Option<DType>) -
     let py = object.py();
     // Only integers need the dtype while they are read: some have no exact float, and some do not fit.
     let integer = dtype.filter(|dtype| matches!(dtype.kind(), Kind::Signed | Kind::Unsigned)).map(DType::name);
-    let array = py.import(intern!(py, "numpy"))?.call_method1(intern!(py, "asarray"), (object, integer));
+    let array = call_python(&py.import(intern!(py, "numpy"))?.getattr(intern!(py, "asarray"))?, (object, integer));
     let array = array.map_err(|error| match error {
         _ if error.is_instance_of::<PyOverflowError>(py) || error.is_instance_of::<PyValueError>(py) => {
             error!(Value, "{}", error.value(py)).into()

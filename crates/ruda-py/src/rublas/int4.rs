@@ -11,7 +11,7 @@ use crate::{
     Array, Object,
     device::{self, PyDevice},
     dtype::{self, PyDType},
-    failure::{Outcome, named, type_name},
+    failure::{Outcome, instance, named},
     interop::{Call, import_to_keep},
     scalar,
     tensor::PyTensor,
@@ -53,15 +53,16 @@ impl PyInt4Weight {
     ///
     /// `version` is 1 for the `checkpoint_format` "gptq", which stores each zero point less one, and 2 for "gptq_v2".
     #[staticmethod]
-    #[pyo3(signature = (qweight, qzeros, scales, g_idx=None, *, version=1))]
+    #[pyo3(signature = (qweight, qzeros, scales, g_idx=None, *, version=None), text_signature = "(qweight, qzeros, scales, g_idx=None, *, version=1)")]
     fn from_gptq<'py>(
         qweight: Object<'_, 'py>,
         qzeros: Object<'_, 'py>,
         scales: Object<'_, 'py>,
         g_idx: Option<Object<'_, 'py>>,
-        version: i64,
+        version: Option<Object>,
     ) -> Outcome<Self> {
         named("from_gptq", || {
+            let version = version.map_or(Ok(1), |version| scalar::integer("version", version))?;
             let version = version.try_into().map_err(|_| error!(Value, "version must be 1 or 2, not {version}"))?;
             let mut call = Call::lengthy(qweight.py());
             let (qweight, qzeros, scales) = (call.input(qweight)?, call.input(qzeros)?, call.input(scales)?);
@@ -79,8 +80,10 @@ impl PyInt4Weight {
 
     /// This weight on a device, in the layout that its kernels want.
     fn to(&self, device: Object) -> Outcome<Self> {
-        let target = named("to", || device::parse(device))?;
-        Ok(Self(device.py().detach(|| self.0.to(target))?))
+        named("to", || {
+            let target = device::parse(device)?;
+            Ok(Self(device.py().detach(|| self.0.to(target))?))
+        })
     }
 
     /// (N, K).
@@ -159,8 +162,7 @@ pub(crate) fn int4_matmul<'py>(
     out: Option<Object<'_, 'py>>,
 ) -> Array<'py> {
     named("int4_matmul", || {
-        let refusal = |_| error!(Type, "weight must be an Int4Weight, not {}", type_name(weight));
-        let (weight, mut call) = (weight.cast::<PyInt4Weight>().map_err(refusal)?.get(), Call::lengthy(x.py()));
+        let (weight, mut call) = (instance::<PyInt4Weight>("weight", weight)?, Call::lengthy(x.py()));
         let (x, bias) = (weight.rows(&mut call, x)?, bias.map(|bias| call.input(bias)).transpose()?);
         let target = out.map(|out| call.output(out)).transpose()?;
         call.finish(call.run(|| rublas::int4_matmul(&x, &weight.0, bias.as_ref(), target.as_ref()))?, out)

@@ -6,7 +6,7 @@ use ruda::rublas::kernel::{GroupedMatmul, Int4Matmul, Matmul, MatmulConfig};
 use super::{PyInt4Weight, product::result_options};
 use crate::{
     Array, Object,
-    failure::{Outcome, named},
+    failure::{Outcome, instance, named},
     interop::Call,
 };
 
@@ -24,6 +24,10 @@ impl PyMatmulConfig {
     fn __repr__(&self) -> String {
         format!("<MatmulConfig: {}>", self.0)
     }
+}
+
+fn chosen(config: Option<Object>) -> Outcome<Option<MatmulConfig>> {
+    config.map(|config| Ok(instance::<PyMatmulConfig>("config", config)?.0)).transpose()
 }
 
 /// The methods of a plan: its own, and those that all of them have.
@@ -71,7 +75,7 @@ plan_methods! {
     fn new<'py>(
         a: Object<'_, 'py>,
         b: Object<'_, 'py>,
-        config: Option<&PyMatmulConfig>,
+        config: Option<Object>,
         out_dtype: Option<Object>,
         precision: Option<Object>,
     ) -> Outcome<Self> {
@@ -79,7 +83,7 @@ plan_methods! {
             let (out_dtype, precision) = result_options(out_dtype, precision)?;
             let mut call = Call::new(a.py());
             let (a, b) = (call.input(a)?, call.input(b)?);
-            Ok(Self(Matmul::with_options(&a, &b, config.map(|config| config.0), out_dtype, precision)?))
+            Ok(Self(Matmul::with_options(&a, &b, chosen(config)?, out_dtype, precision)?))
         })
     }
 
@@ -114,12 +118,12 @@ plan_methods! {
         a: Object<'_, 'py>,
         weights: Object<'_, 'py>,
         offsets: Object<'_, 'py>,
-        config: Option<&PyMatmulConfig>,
+        config: Option<Object>,
     ) -> Outcome<Self> {
         named("GroupedMatmul", || {
             let mut call = Call::new(a.py());
             let (a, weights, offsets) = (call.input(a)?, call.input(weights)?, call.input(offsets)?);
-            Ok(Self(GroupedMatmul::new(&a, &weights, &offsets, config.map(|config| config.0))?))
+            Ok(Self(GroupedMatmul::new(&a, &weights, &offsets, chosen(config)?)?))
         })
     }
 
@@ -151,10 +155,11 @@ plan_methods! {
 
     #[new]
     #[pyo3(signature = (x, weight, config=None))]
-    fn new(x: Object, weight: &PyInt4Weight, config: Option<&PyMatmulConfig>) -> Outcome<Self> {
+    fn new(x: Object, weight: Object, config: Option<Object>) -> Outcome<Self> {
         named("Int4Matmul", || {
+            let weight = instance::<PyInt4Weight>("weight", weight)?;
             let x = weight.rows(&mut Call::new(x.py()), x)?;
-            Ok(Self(Int4Matmul::new(&x, &weight.0, config.map(|config| config.0))?))
+            Ok(Self(Int4Matmul::new(&x, &weight.0, chosen(config)?)?))
         })
     }
 
@@ -163,14 +168,14 @@ plan_methods! {
     fn launch<'py>(
         &self,
         x: Object<'_, 'py>,
-        weight: &PyInt4Weight,
+        weight: Object,
         bias: Option<Object<'_, 'py>>,
         out: Object<'_, 'py>,
         workspace: Option<Object<'_, 'py>>,
         stream: Option<Object>,
     ) -> Array<'py> {
         named("Int4Matmul.launch", || {
-            let mut call = Call::lengthy(x.py());
+            let (weight, mut call) = (instance::<PyInt4Weight>("weight", weight)?, Call::lengthy(x.py()));
             let (x, bias) = (weight.rows(&mut call, x)?, bias.map(|bias| call.input(bias)).transpose()?);
             call.launch(out, workspace, stream, |out, workspace| {
                 self.0.launch(&x, &weight.0, bias.as_ref(), out, workspace)

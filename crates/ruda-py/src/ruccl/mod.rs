@@ -11,7 +11,8 @@ use ruda_core::{ensure, error};
 
 use crate::{
     Object,
-    failure::{Outcome, keep_raised, named},
+    exit::with_python,
+    failure::{self, Outcome, named},
     interop::choice,
     scalar,
 };
@@ -27,10 +28,9 @@ pub(crate) mod collectives {
     use crate::failure::CollectiveError;
 }
 
-/// Runs Python's signal handlers, which only the main thread does.
+/// The library's own threads never wait for the GIL.
 pub(crate) fn is_interrupted() -> bool {
-    let is_ours = std::thread::current().name() == Some("ruccl");
-    !is_ours && Python::try_attach(|py| py.check_signals().map_err(keep_raised).is_err()).unwrap_or(false)
+    std::thread::current().name() != Some("ruccl") && failure::is_interrupted()
 }
 
 /// A `torch.distributed.Store`.
@@ -38,8 +38,8 @@ struct TorchStore(Py<PyAny>);
 
 impl TorchStore {
     fn call<R>(&self, body: impl FnOnce(Object) -> PyResult<R>) -> ruda::Result<R> {
-        let outcome = Python::try_attach(|py| body(self.0.bind(py)).map_err(|error| error.to_string()));
-        outcome.unwrap_or(Err("Python is exiting".into())).map_err(|why| error!(Collective, "the store failed: {why}"))
+        let outcome = with_python(|py| body(self.0.bind(py)).map_err(|error| error.to_string()));
+        outcome?.map_err(|why| error!(Collective, "the store failed: {why}"))
     }
 }
 

@@ -11,6 +11,7 @@ use crate::{
     Array, Object,
     failure::{Outcome, named},
     interop::Call,
+    scalar,
 };
 
 crate::plans::plan_members!(Config, "rudnn.kernel");
@@ -44,13 +45,14 @@ impl PyPlan {
     fn convolution<'py>(
         required: [Owned<'py>; 2],
         bias: Optional<'_, 'py>,
-        transposed: bool,
+        transposed: Object,
         options: images::Options,
         config: Option<&PyConfig>,
     ) -> Outcome<Self> {
         named("Convolution", || {
             let (mut call, config) = (Call::lengthy(required[0].py()), config.map(|config| config.0));
             let operands = read(&mut call, &required, bias)?;
+            let transposed = scalar::flag("transposed", transposed)?;
             let options = images::parse(operands[1].rank().saturating_sub(2), transposed, &options)?;
             call.run(|| Plan::convolution(&options, &operands[0], &operands[1], operands.get(2), config)).map(Self)
         })

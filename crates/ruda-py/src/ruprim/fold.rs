@@ -19,12 +19,13 @@ pub(crate) fn reduce<'py>(
     dtype: Option<Object>,
     out: Option<Object<'_, 'py>>,
     keepdims: Object,
-    ddof: f64,
+    ddof: Object,
 ) -> Array<'py> {
     let reduction: Reduction = op.parse()?;
     named(reduction.name(), || {
         let (axes, dtype, keepdims) =
             (scalar::optional_integers("axis", axis)?, dtype::parse_optional(dtype)?, keepdims.is_truthy()?);
+        let ddof = scalar::real("ddof", ddof)?;
         Call::operation([a], [], out, |[a], [], out| {
             let call = Reduce::new(reduction, a).keepdims(keepdims).dtype(dtype).ddof(ddof).out(out);
             axes.as_deref().map_or(call, |axes| call.axes(axes)).run()
@@ -47,7 +48,6 @@ pub(crate) fn segment_reduce<'py>(
     })
 }
 
-/// `flags` are `exclusive` and `reverse`.
 #[pyfunction]
 pub(crate) fn scan<'py>(
     op: Object,
@@ -56,15 +56,16 @@ pub(crate) fn scan<'py>(
     axis: Option<Object>,
     dtype: Option<Object>,
     out: Option<Object<'_, 'py>>,
-    flags: (bool, bool),
+    flags: [Bound<'py, PyAny>; 2],
 ) -> Array<'py> {
     let accumulation = named("segment_scan", || choice("op", Some(op)))?.unwrap_or(Accumulation::Sum);
     named(if offsets.is_some() { "segment_scan" } else { accumulation.name() }, || {
         let (axis, dtype) = (optional_axis(axis)?, dtype::parse_optional(dtype)?);
+        let (exclusive, reverse) = (scalar::flag("exclusive", &flags[0])?, scalar::flag("reverse", &flags[1])?);
         Call::arrangement([a], [offsets], out, |[a], [offsets], out| {
             let call = offsets
                 .map_or(Scan::new(accumulation, a).axis(axis), |offsets| Scan::segments(accumulation, a, offsets));
-            call.exclusive(flags.0).reverse(flags.1).dtype(dtype).out(out).run()
+            call.exclusive(exclusive).reverse(reverse).dtype(dtype).out(out).run()
         })
     })
 }

@@ -15,12 +15,12 @@ use crate::{
 pub(crate) fn sort<'py>(
     a: Object<'_, 'py>,
     axis: Option<Object>,
-    descending: bool,
+    descending: Object,
     indices: bool,
     out: Option<Object<'_, 'py>>,
 ) -> Array<'py> {
     named(if indices { "argsort" } else { "sort" }, || {
-        let axis = optional_axis(axis)?;
+        let (axis, descending) = (optional_axis(axis)?, scalar::flag("descending", descending)?);
         Call::arrangement([a], [], out, |[a], [], out| {
             if indices { Sort::indices(a) } else { Sort::values(a) }.axis(axis).descending(descending).out(out).run()
         })
@@ -28,9 +28,10 @@ pub(crate) fn sort<'py>(
 }
 
 #[pyfunction]
-pub(crate) fn topk<'py>(x: Object<'_, 'py>, k: Object, axis: Object, largest: bool) -> Outcome<Bound<'py, PyTuple>> {
+pub(crate) fn topk<'py>(x: Object<'_, 'py>, k: Object, axis: Object, largest: Object) -> Outcome<Bound<'py, PyTuple>> {
     named("topk", || {
         let (k, axis) = (scalar::count("k", k)?, scalar::integer("axis", axis)?);
+        let largest = scalar::flag("largest", largest)?;
         Call::several([x], [], |[x], []| ruprim::topk(x, k, axis, largest).map(|pair| vec![pair.0, pair.1]))
     })
 }
@@ -54,10 +55,10 @@ pub(crate) fn unique<'py>(
     ar: Object<'_, 'py>,
     wanted: [bool; 3],
     axis: Option<Object>,
-    equal_nan: bool,
+    equal_nan: Object,
 ) -> Outcome<Bound<'py, PyTuple>> {
     named("unique", || {
-        let axis = optional_axis(axis)?;
+        let (axis, equal_nan) = (optional_axis(axis)?, scalar::flag("equal_nan", equal_nan)?);
         Call::several([ar], [], |[ar], []| {
             let mut unique = Unique::new(ar, axis, equal_nan)?;
             let [indices, inverse, counts] = wanted;
@@ -80,7 +81,7 @@ pub(crate) fn bincount<'py>(x: Object<'_, 'py>, weights: Option<Object<'_, 'py>>
 pub(crate) fn histogram<'py>(
     a: Object<'_, 'py>,
     bins: Object<'_, 'py>,
-    range: Option<Vec<f64>>,
+    range: Option<Object>,
     density: bool,
     weights: Option<Object<'_, 'py>>,
 ) -> Outcome<Bound<'py, PyTuple>> {
@@ -88,8 +89,10 @@ pub(crate) fn histogram<'py>(
         ensure!(bins.extract::<&str>().is_err(), Type, "bins must be a count or a list of edges; no rule chooses them");
         let edges = bins.len().is_ok().then_some(bins);
         let count = if edges.is_some() { 0 } else { scalar::count("bins", bins)? };
-        let range =
-            range.map(<[f64; 2]>::try_from).transpose().map_err(|_| error!(Value, "range must be two numbers"))?;
+        let range = range
+            .map(|range| range.extract::<[f64; 2]>())
+            .transpose()
+            .map_err(|_| error!(Value, "range must be two numbers"))?;
         Call::several([a], [edges, weights], |[a], [edges, weights]| {
             let bins = edges.map_or(Bins::Equal(count, range), Bins::Edges);
             ruprim::histogram(a, bins, weights, density).map(|pair| vec![pair.0, pair.1])

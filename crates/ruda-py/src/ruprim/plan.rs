@@ -26,15 +26,19 @@ impl PyPlan {
     #[staticmethod]
     fn reduce(
         x: Object,
-        op: &str,
+        op: Object,
         axis: Option<Object>,
-        keepdims: bool,
+        keepdims: Object,
         dtype: Option<Object>,
-        ddof: f64,
+        ddof: Object,
     ) -> Outcome<Self> {
         named("Reduce", || {
             let (x, axes) = (operand(x)?, scalar::optional_integers("axis", axis)?);
-            let call = Reduce::new(op.parse()?, &x).keepdims(keepdims).dtype(dtype::parse_optional(dtype)?).ddof(ddof);
+            let (keepdims, ddof) = (keepdims.is_truthy()?, scalar::real("ddof", ddof)?);
+            let call = Reduce::new(scalar::text("op", op)?.parse()?, &x)
+                .keepdims(keepdims)
+                .dtype(dtype::parse_optional(dtype)?)
+                .ddof(ddof);
             Ok(Self(Plan::reduce(axes.as_deref().map_or(call, |axes| call.axes(axes)))?))
         })
     }
@@ -42,23 +46,25 @@ impl PyPlan {
     #[staticmethod]
     fn scan(
         x: Object,
-        op: &str,
+        op: Object,
         axis: Option<Object>,
-        exclusive: bool,
-        reverse: bool,
+        exclusive: Object,
+        reverse: Object,
         dtype: Option<Object>,
     ) -> Outcome<Self> {
         named("Scan", || {
             let (x, dtype) = (operand(x)?, dtype::parse_optional(dtype)?);
-            let call = Scan::new(op.parse()?, &x).axis(optional_axis(axis)?);
+            let (exclusive, reverse) = (scalar::flag("exclusive", exclusive)?, scalar::flag("reverse", reverse)?);
+            let call = Scan::new(scalar::text("op", op)?.parse()?, &x).axis(optional_axis(axis)?);
             Ok(Self(Plan::scan(call.exclusive(exclusive).reverse(reverse).dtype(dtype))?))
         })
     }
 
     #[staticmethod]
-    fn sort(x: Object, axis: Option<Object>, descending: bool, indices: bool) -> Outcome<Self> {
+    fn sort(x: Object, axis: Option<Object>, descending: Object, indices: Object) -> Outcome<Self> {
         named("Sort", || {
             let x = operand(x)?;
+            let (descending, indices) = (scalar::flag("descending", descending)?, scalar::flag("indices", indices)?);
             let call = if indices { Sort::indices(&x) } else { Sort::values(&x) };
             Ok(Self(Plan::sort(call.axis(optional_axis(axis)?).descending(descending))?))
         })

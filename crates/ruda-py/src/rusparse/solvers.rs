@@ -16,6 +16,7 @@ use ruda_core::error;
 use super::{Optional, Owned, matrix::PyMatrix, operands, transpose, with_dense};
 use crate::{
     Array, Object, device,
+    exit::{call_python, with_python},
     failure::{Failure, Outcome, named},
     interop::{Call, import_to_keep},
     scalar,
@@ -97,7 +98,7 @@ struct Raised(OnceLock<PyErr>);
 
 impl Raised {
     fn catch<T>(&self, body: impl FnOnce(Python<'_>) -> Outcome<T>) -> ruda::Result<T> {
-        Python::attach(body).map_err(|failure| match failure {
+        with_python(body)?.map_err(|failure| match failure {
             Failure::Ruda(error) => error,
             Failure::Python(raised) => error!(Value, "{}", self.0.get_or_init(|| *raised)),
         })
@@ -124,11 +125,13 @@ pub(super) fn iterate<'py>(
         let outcome = call.run(|| {
             let function = |x: &Tensor| {
                 let function = inverse.as_ref().expect("it is used only if there is one");
-                raised.catch(|py| import_to_keep(&function.bind(py).call1((PyTensor(x.clone()),))?, None))
+                raised.catch(|py| import_to_keep(&call_python(function.bind(py), (PyTensor(x.clone()),))?, None))
             };
             let checked = Cell::new(Instant::now());
             let report = |x: &Tensor| match &callback {
-                Some(callback) => raised.catch(|py| Ok(callback.call1(py, (PyTensor(x.copy()?),)).map(drop)?)),
+                Some(callback) => {
+                    raised.catch(|py| Ok(call_python(callback.bind(py), (PyTensor(x.copy()?),)).map(drop)?))
+                }
                 None if checked.get().elapsed() < SIGNAL_INTERVAL => Ok(()),
                 None => raised.catch(|py| Ok(py.check_signals().map(|()| checked.set(Instant::now()))?)),
             };

@@ -63,7 +63,8 @@ impl Table {
                     .map(|&(input, weight)| (input as usize, output, weight / divisor)),
             );
         }
-        all.sort_by_key(|entry| entry.0);
+        // A stable sort would allocate, and abort if it could not. Ties have one output, and are ordered by weight.
+        all.sort_unstable_by_key(|&(input, output, weight)| (input, output, f64::to_bits(weight)));
         let start = |input| all.partition_point(|entry| entry.0 < input);
         Self::new(self.divisors.len(), self.inputs, |input| {
             (all[start(input)..start(input + 1)].iter().map(|entry| (entry.1, entry.2)), 1.0)

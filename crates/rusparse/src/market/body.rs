@@ -1,6 +1,6 @@
 //! The entries. Pieces of the text are parsed in parallel, and memory goes by what they hold, never by the header.
 
-use std::{iter, sync::OnceLock};
+use std::{collections::TryReserveError, iter, sync::OnceLock};
 
 use ruda_core::{DType, Device, Error, Result, ensure, error};
 use ruda_cpu::try_parallel_for;
@@ -35,8 +35,7 @@ pub(super) fn parse(header: &Header, body: Cursor) -> Result<Entries> {
     let (texts, mut lines, mut len) = (Vec::from_iter(pieces(body.rest)), body.lines, 0);
     let parsed = Vec::from_iter(texts.iter().map(|_| OnceLock::new()));
     try_parallel_for(texts.len(), |index| {
-        parsed[index].get_or_init(|| Piece::parse(header, texts[index]));
-        Ok(())
+        Piece::parse(header, texts[index]).map(|piece| _ = parsed[index].set(piece))
     })?;
     let pieces = Vec::from_iter(parsed.into_iter().filter_map(OnceLock::into_inner));
     for piece in &pieces {
@@ -62,6 +61,10 @@ fn pieces(mut text: &[u8]) -> impl Iterator<Item = &[u8]> {
     })
 }
 
+fn no_room(_: TryReserveError) -> Error {
+    error!(Memory, "the entries do not fit in memory")
+}
+
 fn at_entry(mut body: Cursor, entry: usize, fault: String) -> Error {
     for _ in 0..entry {
         body.find_data();
@@ -72,20 +75,29 @@ fn at_entry(mut body: Cursor, entry: usize, fault: String) -> Error {
 }
 
 impl Piece {
-    fn parse(header: &Header, text: &[u8]) -> Self {
+    fn parse(header: &Header, text: &[u8]) -> Result<Self> {
         let (mut piece, mut cursor) = (Self::default(), Cursor { rest: text, lines: 0 });
-        // Lines are seldom shorter.
-        piece.parts.reserve(text.len() / 24);
-        piece.rows.reserve(text.len() / 24);
-        piece.columns.reserve(text.len() / 24);
+        let mut room = 0;
         while cursor.find_data() {
+            if piece.len == room {
+                // Lines are seldom shorter.
+                room += piece.reserve(header, room.max(text.len().min(PIECE_BYTES) / 24 + 1))?;
+            }
             if let Err(fault) = piece.parse_entry(header, &mut cursor) {
-                return Self { lines: cursor.lines, fault: Some(fault), ..piece };
+                return Ok(Self { lines: cursor.lines, fault: Some(fault), ..piece });
             }
             piece.len += 1;
             cursor.next_line();
         }
-        Self { lines: cursor.lines, ..piece }
+        Ok(Self { lines: cursor.lines, ..piece })
+    }
+
+    /// Makes room for so many more entries, and returns that count.
+    fn reserve(&mut self, header: &Header, entries: usize) -> Result<usize> {
+        let places = if header.is_dense { 0 } else { entries };
+        let parts = self.parts.try_reserve_exact(entries << u8::from(header.field == Field::Complex));
+        let all = parts.and(self.rows.try_reserve_exact(places)).and(self.columns.try_reserve_exact(places));
+        all.map(|()| entries).map_err(no_room)
     }
 
     #[inline(always)]
@@ -168,6 +180,7 @@ fn mirrored(header: &Header, entries: &Entries, body: Cursor) -> Result<Entries>
                 let fault = format!("row {} and column {} are also given the other way round", row + 1, column + 1);
                 return Err(at_entry(body, entry, fault + "; a file with both triangles must be \"general\""));
             }
+            seen.try_reserve(1).map_err(no_room)?;
             seen.insert((row, column));
         }
     }
