@@ -117,6 +117,17 @@ def test_out_dtype(device, dtype, out_dtype):
     assert_product(result, a, b)
 
 
+@pytest.mark.parametrize(("dtype", "out_dtype"), [("bfloat16", "float32"), ("int8", "int32")])
+@pytest.mark.parametrize("layout", ["dense", "transposed"])
+def test_each_edge_of_the_matrix_units_tiles(dtype, out_dtype, layout):
+    generator = np.random.default_rng(0)
+    for more in range(67):
+        m, n, k = 19 + more, 19 + more * 5 % 67 + 128 * (more % 2), 1 + more * 7 % 67 + 544 * (more % 3)
+        a, b = generator.integers(-100, 100, (m, k)), generator.integers(-100, 100, (k, n))
+        operands = (place(one.astype(dtype), "cpu", layout) for one in (a, b))
+        assert np.array_equal(rublas.matmul(*operands, out_dtype=out_dtype), a @ b), (m, n, k)
+
+
 @pytest.mark.parametrize("layout", ["dense", "transposed"])
 def test_int8_extremes_do_not_saturate(device, layout):
     a, b = np.full((64, 4096), -128, np.int8), np.full((4096, 64), -128, np.int8)

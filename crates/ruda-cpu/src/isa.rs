@@ -18,6 +18,8 @@ pub enum Isa {
     Avx512Vnni,
     /// Adds dot products of bfloat16.
     Avx512Bf16,
+    /// Adds the matrix units for bfloat16 and bytes.
+    Avx512Amx,
     /// Arm's Advanced SIMD.
     Neon,
 }
@@ -34,6 +36,7 @@ impl Isa {
                 (Self::Avx512, has!("avx512f") && has!("avx512bw") && has!("avx512dq") && has!("avx512vl")),
                 (Self::Avx512Vnni, has!("avx512vnni")),
                 (Self::Avx512Bf16, has!("avx512bf16")),
+                (Self::Avx512Amx, has!("avx512bf16") && may_use_amx()),
             ];
             levels.extend(ladder.into_iter().map_while(|(level, present)| present.then_some(level)));
         }
@@ -65,6 +68,7 @@ impl Isa {
             Self::Avx512 => "avx512",
             Self::Avx512Vnni => "avx512-vnni",
             Self::Avx512Bf16 => "avx512-bf16",
+            Self::Avx512Amx => "avx512-amx",
             Self::Neon => "neon",
         }
     }
@@ -72,7 +76,7 @@ impl Isa {
     /// Whether this level includes AVX-512.
     #[inline]
     pub fn has_avx512(self) -> bool {
-        matches!(self, Self::Avx512 | Self::Avx512Vnni | Self::Avx512Bf16)
+        matches!(self, Self::Avx512 | Self::Avx512Vnni | Self::Avx512Bf16 | Self::Avx512Amx)
     }
 
     /// Whether this level includes AVX2.
@@ -80,6 +84,24 @@ impl Isa {
     pub fn has_avx2(self) -> bool {
         self == Self::Avx2 || self.has_avx512()
     }
+}
+
+/// Linux saves the tile registers only for a process that has asked, and refuses if the processor has none.
+#[cfg(target_arch = "x86_64")]
+fn may_use_amx() -> bool {
+    #[cfg(target_os = "linux")]
+    {
+        const REQUEST_PERMISSION: libc::c_long = 0x1023;
+        const TILE_DATA: libc::c_long = 18;
+        const BF16_TILES_AND_INT8: u32 = 1 << 22 | 1 << 24 | 1 << 25;
+        // SAFETY: the request takes no pointer, and a processor with tiles has this leaf.
+        unsafe {
+            libc::syscall(libc::SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA) == 0
+                && std::arch::x86_64::__cpuid_count(7, 0).edx & BF16_TILES_AND_INT8 == BF16_TILES_AND_INT8
+        }
+    }
+    #[cfg(not(target_os = "linux"))]
+    false
 }
 
 impl fmt::Display for Isa {

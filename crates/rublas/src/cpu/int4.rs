@@ -51,7 +51,7 @@ impl Config {
     fn dtype(self, problem: &Problem) -> DType {
         let keeps = self == Self::Blocked
             && problem.x.dtype() == DType::BF16
-            && Isa::current().is_ok_and(|isa| isa == Isa::Avx512Bf16);
+            && Isa::current().is_ok_and(|isa| matches!(isa, Isa::Avx512Bf16 | Isa::Avx512Amx));
         if keeps { DType::BF16 } else { DType::F32 }
     }
 

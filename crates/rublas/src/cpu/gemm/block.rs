@@ -8,7 +8,7 @@ use ruda_cpu::{Isa, SCRATCH_BYTES, l2_cache_bytes};
 use super::{
     config::Path,
     kernels::{Direct, Tiles},
-    microkernel::{Ahead, Finish, MAX_DOT_ROWS, PREFETCH_DISTANCE, Strip, StripKernel},
+    microkernel::{Ahead, Finish, MAX_DOT_ROWS, MAX_ROWS, PREFETCH_DISTANCE, Strip, StripKernel},
     pack::{Format, Packer, STAGING_BYTES},
 };
 use crate::gemm::{Matrix, Problem};
@@ -30,6 +30,7 @@ pub(super) struct Blocking {
     format: Format,
     pub(super) tile_rows: usize,
     pub(super) tile_columns: usize,
+    pub(super) speed: usize,
     /// The steps of k that are summed in registers.
     depth: usize,
     /// The columns of `b` that every strip of `a` meets in turn.
@@ -55,6 +56,7 @@ impl Blocking {
             format,
             tile_rows: tiles.rows,
             tile_columns: tiles.columns,
+            speed: tiles.speed,
             depth: k.max(1),
             width: b.columns,
             accumulates: false,
@@ -83,7 +85,7 @@ impl Blocking {
             (Path::Streamed, _) => blocking.depth = blocking.depth.min(512),
             // A strip of `a` stays in the level 1 cache, and the panels of `b` in the level 2.
             _ => {
-                let lanes = if isa.has_avx512() && lane_bytes == 4 { 512 } else { 256 };
+                let lanes = if isa.has_avx512() && lane_bytes == 4 && tiles.rows <= MAX_ROWS { 512 } else { 256 };
                 blocking.depth = even_share(k, lanes * format.group, 16 * format.group);
                 let panel_bytes = format.lanes(blocking.depth) * lane_bytes * tiles.columns;
                 let panels = (l2_cache_bytes() / 2).min(PANELS_BYTES) / panel_bytes;
@@ -96,6 +98,8 @@ impl Blocking {
                     }
                 }
                 blocking.packs_a |= a.pitch() % ALIASING_PITCH == 0 && b.columns >= 512;
+                // A tall tile is loaded a whole cache line of each row at a time.
+                blocking.packs_a |= tiles.rows > MAX_ROWS && b.columns >= 128;
             }
         }
         blocking
@@ -201,6 +205,7 @@ impl Blocking {
                     };
                     let strip = Strip {
                         depth,
+                        rows: rows.len(),
                         columns: columns.len(),
                         a: a_start.wrapping_offset(rows.start as isize * a_pitch),
                         a_pitch,

@@ -16,8 +16,10 @@ pub(super) struct Tiles {
     pub(super) rows: usize,
     pub(super) columns: usize,
     pub(super) format: Format,
-    /// For strips of 1 to [`MAX_ROWS`] rows.
-    pub(super) by_rows: [StripKernel; MAX_ROWS],
+    /// As a multiple of that of vectors.
+    pub(super) speed: usize,
+    /// For strips of one row and more.
+    pub(super) by_rows: &'static [StripKernel],
 }
 
 /// The kernels that read `b` where it lies.
@@ -50,8 +52,8 @@ impl Tiles {
         M: Multiplier<Sums: Widen<B>>,
         B: Copy + Default,
     {
-        let by_rows = by_rows::<M, B, VECTORS>();
-        Self { rows, columns: VECTORS * M::Sums::LANES, format, by_rows }
+        let by_rows = const { &by_rows::<M, B, VECTORS>() };
+        Self { rows, columns: VECTORS * M::Sums::LANES, format, speed: 1, by_rows }
     }
 
     /// The fastest kernels for packed operands.

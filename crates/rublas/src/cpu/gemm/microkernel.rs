@@ -6,7 +6,7 @@ use std::{array, marker::PhantomData};
 
 use ruda_cpu::simd::{Rectify, Target, Vector, Widen, prefetch, prefetch_far};
 
-/// The most rows that a tile has.
+/// The most rows that a tile of vectors has.
 pub(super) const MAX_ROWS: usize = 6;
 /// The most rows of `a` that [`dots`] takes.
 pub(super) const MAX_DOT_ROWS: usize = 4;
@@ -97,6 +97,8 @@ pub(super) struct Finish {
 pub(super) struct Strip {
     /// Lanes in each row of `a`, which are dense.
     pub(super) depth: usize,
+    #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code, reason = "vector kernels know theirs"))]
+    pub(super) rows: usize,
     pub(super) columns: usize,
     pub(super) a: *const u8,
     pub(super) a_pitch: isize,

@@ -3,6 +3,8 @@
 //! The result is cut into blocks. Each thread packs what its block needs into its own scratch, so threads
 //! never wait for each other, and how the blocks are cut changes no sum.
 
+#[cfg(target_arch = "x86_64")]
+mod amx;
 mod block;
 mod config;
 mod epilogue;
@@ -140,7 +142,7 @@ impl<'a> Job<'a> {
                 (side, len.div_ceil(side))
             })
         };
-        let edge_cost = |packs| if packs { PACK_COST } else { LOAD_COST } as f64;
+        let edge_cost = |packs| (blocking.speed * if packs { PACK_COST } else { LOAD_COST }) as f64;
         let (row_cost, column_cost) = (edge_cost(blocking.packs_a), edge_cost(blocking.packs_b()));
         let run_cost = if blocking.streams_b() { RUN_COST } else { 0 } as f64;
         let products = self.problem.batch_count() * self.parts;

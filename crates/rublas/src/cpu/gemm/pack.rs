@@ -247,6 +247,7 @@ impl Rows {
             || unsafe {
                 match width {
                     64 => self.deal_by::<64>(target, 64, panel_bytes),
+                    128 => self.deal_by::<128>(target, 128, panel_bytes),
                     256 => self.deal_by::<256>(target, 256, panel_bytes),
                     _ => self.deal_by::<16>(target, width, panel_bytes),
                 }

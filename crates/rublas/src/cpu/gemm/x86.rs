@@ -10,6 +10,7 @@ use ruda_cpu::{
 };
 
 use super::{
+    amx,
     kernels::Tiles,
     microkernel::{MAX_ROWS, Multiplier},
     pack::Format,
@@ -65,6 +66,10 @@ pub(super) fn narrow_tiles(isa: Isa, sum: DType, operands: [DType; 2]) -> Option
     const BYTES: Format = Format { dtype: I8, group: 4, unsigned_b: true };
     const HALVES: Format = Format { dtype: BF16, group: 2, unsigned_b: false };
     match (sum, operands, isa) {
+        (F32, [BF16, BF16], Isa::Avx512Amx) => Some(const { &amx::tiles::<true>(HALVES) }),
+        (I32, [I8 | Bool, I8 | Bool], Isa::Avx512Amx) => {
+            Some(const { &amx::tiles::<false>(Format { unsigned_b: false, ..BYTES }) })
+        }
         (F32, [BF16, BF16], Isa::Avx512Bf16) => Some(const { &Tiles::of::<Bf16Pairs, f32, 4>(MAX_ROWS, HALVES) }),
         (I32, [I8 | Bool, I8 | Bool], Isa::Avx512Vnni | Isa::Avx512Bf16) => {
             Some(const { &Tiles::of::<ByteQuads, i32, 4>(MAX_ROWS, BYTES) })
