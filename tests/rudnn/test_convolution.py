@@ -137,7 +137,7 @@ def test_out_empty_batches_and_unwanted_gradients(device):
     assert_close(out, functional.conv2d(for_torch(x), for_torch(weight), padding=1).detach())
 
 
-@pytest.mark.parametrize("case", ["3x3", "stem", "depthwise"])
+@pytest.mark.parametrize("case", ["3x3", "stem", "depthwise", "1x1", "strided", "grouped", "1d"])
 def test_the_same_bits_at_any_thread_count(threads, case):
     arrays, options = operands(case, "float32")
     results = []

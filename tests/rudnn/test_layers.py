@@ -5,7 +5,7 @@ import pytest
 
 import ruda
 import rudnn
-from autograd import assert_close, assert_layer, for_torch, functional, torch
+from autograd import assert_close, assert_layer, for_torch, functional, placed, torch
 from helpers import FLOATS, LAYOUTS, as_supported, assert_same, place, random
 
 WIDTHS = [1, 7, 64, 1000, 4096, 50257]
@@ -30,6 +30,13 @@ def test_rows_of_any_width(torch_device, dtype, width):
     if width > 1:
         assert_layer(torch_device, "layer_norm", x, (width,), weight, bias)
         assert_layer(torch_device, "rms_norm", x, (width,), weight, 1e-6)
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
+@pytest.mark.parametrize("shape", [(7, 2, 3), (3, 21, 150), (2, 64, 5), (2, 65, 5)])
+def test_softmaxes_along_a_middle_axis(torch_device, dtype, shape):
+    for name in ("softmax", "log_softmax"):
+        assert_layer(torch_device, name, random(shape, dtype), 1, roundings=2)
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
@@ -77,6 +84,26 @@ def test_channel_norms(device, dtype, layout, training):
     options = {"layout": layout, "constants": (1, 2), "training": training}
     assert_layer(device, "batch_norm", x, mean, abs(variance), weight, bias, **options)
     assert_layer(device, "group_norm", x, 3, *([weight, bias] if training else []), layout=layout)
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
+@pytest.mark.parametrize(
+    ("shape", "groups"),
+    [
+        ((5, 12), 3),
+        ((3, 8, 4, 6), 8),
+        ((3, 8, 16), 2),
+        ((9, 6, 100, 120), 2),
+        ((1, 4, 150, 151), 1),
+        ((2, 3, 2, 3, 5), 1),
+    ],
+)
+def test_groups_of_any_size(torch_device, dtype, shape, groups):
+    x, (weight, bias) = random(shape, dtype, 1), random((2, shape[1]), dtype)
+    for parameters in [(weight, bias), (weight, None), (None, bias)]:
+        exact = functional.group_norm(for_torch(x), groups, *map(for_torch, parameters)).detach()
+        ours = (placed(one, torch_device, "dense") for one in (x, groups, *parameters))
+        assert_close(rudnn.group_norm(*ours), exact)
 
 
 def test_training_updates_the_running_statistics(device):

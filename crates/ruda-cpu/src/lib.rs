@@ -20,7 +20,7 @@ pub use machine::{l2_cache_bytes, memory_limit, processor_name};
 pub use packages::{add_package_directories, package_directories};
 pub use process::{PerProcess, fork_generation};
 pub use scratch::{SCRATCH_BYTES, with_scratch};
-pub use threads::{free_threads, num_threads, parallel_for, set_num_threads, try_parallel_for};
+pub use threads::{free_threads, num_threads, parallel_for, set_num_threads, try_parallel_for, try_parallel_ranges};
 pub use transpose::{transpose, transpose_square};
 pub use uncached::{copy_past_cache, publish_copies};
 

@@ -6,6 +6,7 @@
 use std::{
     cell::Cell,
     env, hint,
+    ops::Range,
     panic::{self, AssertUnwindSafe},
     ptr,
     sync::{
@@ -88,6 +89,30 @@ pub fn parallel_for(threads: usize, tasks: usize, task: impl Fn(usize) + Sync) {
 #[inline]
 pub fn try_parallel_for(tasks: usize, task: impl Fn(usize) -> Result<()> + Sync) -> Result<()> {
     if tasks == 1 { task(0) } else { share_in_runs(tasks, &task) }
+}
+
+/// Shares `0..count` out likewise, in ranges of `fewest` or more, which should be a few microseconds' work.
+///
+/// The ranges follow the thread count, so they must change no result.
+#[inline]
+pub fn try_parallel_ranges(
+    count: usize,
+    fewest: usize,
+    task: impl Fn(Range<usize>) -> Result<()> + Sync,
+) -> Result<()> {
+    match count / fewest.max(1) {
+        _ if count == 0 => Ok(()),
+        0 | 1 => task(0..count),
+        most => share_in_ranges(count, most, &task),
+    }
+}
+
+fn share_in_ranges(count: usize, most: usize, task: &(dyn Fn(Range<usize>) -> Result<()> + Sync)) -> Result<()> {
+    // Starting a range costs something, so they are short only while the threads would otherwise be idle.
+    let threads = free_threads()?.min(most);
+    let tasks = if threads == 1 { 1 } else { most.min((most / 8).max(2 * threads)) / threads * threads };
+    let start = |index: usize| index * (count / tasks) + index.min(count % tasks);
+    try_parallel_for(tasks, |index| task(start(index)..start(index + 1)))
 }
 
 fn share_in_runs(tasks: usize, task: &(dyn Fn(usize) -> Result<()> + Sync)) -> Result<()> {
@@ -229,6 +254,20 @@ mod tests {
             Ok(())
         });
         assert_eq!((ran.into_inner(), failure.unwrap_err().to_string()), (1001, "task 399".into()));
+    }
+
+    #[test]
+    fn ranges_cover_each_index_once() {
+        for (count, fewest) in [(0, 1), (1, 0), (7, 4), (8, 4), (1001, 3), (4099, 1)] {
+            let runs: Vec<_> = (0..count).map(|_| AtomicUsize::new(0)).collect();
+            let visit = |range: Range<usize>| {
+                assert!(range.len() >= fewest.min(count));
+                runs[range].iter().for_each(|run| _ = run.fetch_add(1, Ordering::Relaxed));
+                Ok(())
+            };
+            try_parallel_ranges(count, fewest, visit).unwrap();
+            assert!(runs.iter().all(|count| count.load(Ordering::Relaxed) == 1));
+        }
     }
 
     #[test]

@@ -1,7 +1,7 @@
-//! Norms whose weights are by channel, composed from reductions, so that they follow any layout.
+//! Norms whose weights are by channel. Most are composed from reductions, so that they follow any layout.
 
 use rublas::arrays::{shaped, widened};
-use ruda_core::{Dims, Kind, Named, Result, ensure, error};
+use ruda_core::{Backend, Dims, Kind, Named, Result, ensure, error};
 use ruda_tensor::Tensor;
 use ruprim::{Apply, Function, Reduction, add, multiply, negative, rsqrt, subtract};
 
@@ -9,7 +9,14 @@ use crate::{
     Gradients,
     call::{call, check_shape, delivered, float_dtype, reduced, summed_like, wide},
     pointwise::Pointwise,
+    rows::{self, RowFunction, Rows},
 };
+
+/// A kernel that keeps each group to itself needs this many to fill a device, unless they are this short.
+const ENOUGH_GROUPS: usize = 16;
+const SHORT_GROUP: usize = 1 << 16;
+/// On a GPU, copying this many elements into order and back takes less than launching the reductions does.
+const REORDERED_ELEMENTS: usize = 1 << 22;
 
 /// `batch_norm`, of an input that is `[N, C, ...]`.
 #[derive(Clone, Copy, Debug)]
@@ -144,7 +151,12 @@ impl GroupNorm {
         out: Option<&Tensor>,
     ) -> Result<Tensor> {
         call("group_norm", [("input", input)], [("weight", weight), ("bias", bias)], out, |[x], parameters, out| {
-            self.prepare(x, parameters)?.forward(x, out)
+            self.check(x)?;
+            if self.suits_rows(x) {
+                self.by_rows(x, parameters, out)
+            } else {
+                self.prepare(x, parameters)?.forward(x, out)
+            }
         })
     }
 
@@ -166,13 +178,51 @@ impl GroupNorm {
         )
     }
 
-    fn prepare(&self, x: &Tensor, parameters: [Option<&Tensor>; 2]) -> Result<Norm> {
+    /// Returns the channels.
+    fn check(&self, x: &Tensor) -> Result<usize> {
         let (channels, groups) = (channels_of(x)?, self.groups);
         ensure!(
             groups > 0 && channels.is_multiple_of(groups),
             Value,
             "{channels} channels cannot form {groups} equal groups"
         );
+        Ok(channels)
+    }
+
+    fn suits_rows(&self, x: &Tensor) -> bool {
+        let is_in_order = match x.device().backend() {
+            Backend::Cpu => x.is_contiguous(),
+            Backend::Cuda => x.is_contiguous() || x.size() <= REORDERED_ELEMENTS,
+            _ => false,
+        };
+        let count = || x.shape()[0] * self.groups;
+        is_in_order && x.size() > 0 && (count() >= ENOUGH_GROUPS || x.size() / count() <= SHORT_GROUP)
+    }
+
+    fn by_rows(&self, x: &Tensor, parameters: [Option<&Tensor>; 2], out: Option<&Tensor>) -> Result<Tensor> {
+        let (dtype, count) = (float_dtype([x])?, x.shape()[0] * self.groups);
+        let [weight, bias] = rows::parameters(parameters, &x.shape()[1..2], dtype)?;
+        let rows = shaped(&x.astype(dtype)?.contiguous()?, &[count, x.size() / count])?;
+        let result = Tensor::empty(x.shape(), dtype, x.device())?;
+        Rows {
+            weight: weight.as_ref(),
+            bias: bias.as_ref(),
+            sets: self.groups,
+            spread: x.shape()[2..].iter().product(),
+            eps: self.eps,
+            ..Rows::new(RowFunction::Norm { centers: true }, &rows, &shaped(&result, rows.shape())?)
+        }
+        .run()?;
+        match out {
+            None if !x.is_contiguous() => {
+                delivered(result, Some(&Tensor::empty_like(&[x.into()], x.shape(), dtype, x.device())?))
+            }
+            _ => delivered(result, out),
+        }
+    }
+
+    fn prepare(&self, x: &Tensor, parameters: [Option<&Tensor>; 2]) -> Result<Norm> {
+        let (channels, groups) = (self.check(x)?, self.groups);
         let split = [&[x.shape()[0], groups, channels / groups], &x.shape()[2..]].concat();
         let shape: Vec<_> = (1..split.len()).map(|axis| if axis < 3 { split[axis] } else { 1 }).collect();
         Norm::new(shaped(x, &split)?, (2..split.len() as isize).collect(), None, parameters, &shape, self.eps)

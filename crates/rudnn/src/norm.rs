@@ -7,7 +7,7 @@ use ruda_tensor::Tensor;
 use crate::{
     Gradients,
     call::{call, check_shape, delivered, float_dtype, summed_like, target},
-    rows::{RowFunction, Rows},
+    rows::{self, RowFunction, Rows},
 };
 
 /// `layer_norm` or `rms_norm`. The result has the input's dtype.
@@ -108,7 +108,7 @@ impl RowNorm {
     }
 
     /// The operands as a kernel takes them.
-    fn check(&self, x: &Tensor, [weight, bias]: [Option<&Tensor>; 2]) -> Result<(Tensor, [Option<Tensor>; 2])> {
+    fn check(&self, x: &Tensor, parameters: [Option<&Tensor>; 2]) -> Result<(Tensor, [Option<Tensor>; 2])> {
         let fits = !self.shape.is_empty() && x.shape().ends_with(&self.shape);
         ensure!(
             fits,
@@ -117,18 +117,8 @@ impl RowNorm {
             Dims(x.shape()),
             Dims(&self.shape)
         );
-        let (dtype, len) = (float_dtype([x])?, self.shape.iter().product());
-        let parameter = |name, parameter: Option<&Tensor>| {
-            let flat = |given: &Tensor| {
-                check_shape(name, given, &self.shape)?;
-                shaped(
-                    &given.astype(if given.dtype() == dtype { dtype } else { widened(dtype) })?.contiguous()?,
-                    &[len],
-                )
-            };
-            parameter.map(flat).transpose()
-        };
-        let parameters = [parameter("weight", weight)?, parameter("bias", bias)?];
+        let (dtype, len) = (float_dtype([x])?, self.shape.iter().product::<usize>());
+        let parameters = rows::parameters(parameters, &self.shape, dtype)?;
         Ok((shaped(&x.astype(dtype)?.contiguous()?, &[x.size() / len.max(1), len])?, parameters))
     }
 

@@ -1,7 +1,10 @@
 //! Functions of whole rows, which a kernel keeps near it from pass to pass.
 
-use ruda_core::Result;
+use rublas::arrays::{shaped, widened};
+use ruda_core::{DType, Result};
 use ruda_tensor::Tensor;
+
+use crate::call::check_shape;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum RowFunction {
@@ -20,7 +23,8 @@ pub(crate) enum RowFunction {
     },
 }
 
-/// The tensors are contiguous floats, their last axis is the row, and what is written overlaps nothing.
+/// The tensors are contiguous floats, their last axis is the row, and what is written overlaps nothing. On CUDA they may
+/// instead all be contiguous tensors with one axis moved to the end.
 #[derive(Clone, Copy)]
 pub(crate) struct Rows<'a> {
     pub(crate) function: RowFunction,
@@ -29,6 +33,9 @@ pub(crate) struct Rows<'a> {
     pub(crate) gradient: Option<&'a Tensor>,
     pub(crate) weight: Option<&'a Tensor>,
     pub(crate) bias: Option<&'a Tensor>,
+    /// The rows take turns with so many sets of weights and biases, and so many neighbours share each one.
+    pub(crate) sets: usize,
+    pub(crate) spread: usize,
     pub(crate) eps: f64,
     pub(crate) out: Option<&'a Tensor>,
     /// In the dtype that `x` widens to. A softmax leaves each row's greatest element, and then the logarithm of each
@@ -38,7 +45,8 @@ pub(crate) struct Rows<'a> {
 
 impl<'a> Rows<'a> {
     pub(crate) fn new(function: RowFunction, x: &'a Tensor, out: impl Into<Option<&'a Tensor>>) -> Self {
-        Self { function, x, gradient: None, weight: None, bias: None, eps: 0.0, out: out.into(), extra: None }
+        let (gradient, weight, bias, extra) = (None, None, None, None);
+        Self { function, x, gradient, weight, bias, sets: 1, spread: 1, eps: 0.0, out: out.into(), extra }
     }
 
     /// The rows, and the length of each.
@@ -50,4 +58,19 @@ impl<'a> Rows<'a> {
     pub(crate) fn run(&self) -> Result<()> {
         if self.x.size() == 0 { Ok(()) } else { dispatch!(self.x.device(), rows::run(self)) }
     }
+}
+
+/// A weight and a bias of this shape, as the kernels take them for rows of `dtype`.
+pub(crate) fn parameters(given: [Option<&Tensor>; 2], shape: &[usize], dtype: DType) -> Result<[Option<Tensor>; 2]> {
+    let flat = |name, given: &Tensor| {
+        check_shape(name, given, shape)?;
+        shaped(
+            &given.astype(if given.dtype() == dtype { dtype } else { widened(dtype) })?.contiguous()?,
+            &[given.size()],
+        )
+    };
+    Ok([
+        given[0].map(|weight| flat("weight", weight)).transpose()?,
+        given[1].map(|bias| flat("bias", bias)).transpose()?,
+    ])
 }

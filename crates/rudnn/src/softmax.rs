@@ -1,7 +1,7 @@
 //! The softmax and its logarithm.
 
 use rublas::arrays::shaped;
-use ruda_core::{DType, Kind, Result, ensure, resolve_axis};
+use ruda_core::{Backend, DType, Kind, Result, ensure, resolve_axis};
 use ruda_tensor::Tensor;
 
 use crate::{
@@ -42,6 +42,13 @@ fn backward(
     })
 }
 
+/// Whether each of a GPU's threads can have a row that it reads where it lies, beside its neighbours'.
+fn is_read_across(x: &Tensor, axis: usize) -> bool {
+    let len = x.shape()[axis];
+    let suits = || len <= 64 || (len <= 256 && x.size() / len >= 1 << 16);
+    x.device().backend() == Backend::Cuda && x.is_contiguous() && len > 1 && x.strides()[axis] > 1 && suits()
+}
+
 #[inline]
 fn along(
     function: RowFunction,
@@ -60,10 +67,11 @@ fn along(
     ensure!(dtype.kind() == Kind::Float, Type, "dtype must be a float, not {dtype}");
     // Only a half type's rows are widened as they are read.
     let stored = if x.dtype().size() == 2 && x.dtype() == own && dtype == DType::F32 { own } else { dtype };
-    let rows_of = |x: &Tensor| x.moved(axis, last).astype(stored)?.contiguous();
+    let place = if is_read_across(x, axis) { axis } else { last };
+    let rows_of = |x: &Tensor| x.moved(axis, place).astype(stored)?.contiguous().map(|x| x.moved(place, last));
     let (rows, gradient) = (rows_of(x)?, gradient.map(rows_of).transpose()?);
-    let new = || Ok(Tensor::empty(rows.shape(), dtype, x.device())?.moved(last, axis));
-    let result = target((x.shape(), dtype), [x], out, |out| out.moved(axis, last).is_contiguous(), new)?;
+    let new = || Ok(Tensor::empty(rows.moved(last, place).shape(), dtype, x.device())?.moved(place, axis));
+    let result = target((x.shape(), dtype), [x], out, |out| out.moved(axis, place).is_contiguous(), new)?;
     Rows { gradient: gradient.as_ref(), ..Rows::new(function, &rows, &result.moved(axis, last)) }.run()?;
     delivered(if out.is_none() && x.is_contiguous() { result.contiguous()? } else { result }, out)
 }

@@ -5,7 +5,7 @@ use std::{f64::consts::FRAC_PI_2, mem::MaybeUninit, slice};
 use ruda_core::{DType, Element, Result};
 use ruda_cpu::{
     math::{self, Real},
-    try_parallel_for, vectorized,
+    try_parallel_ranges, vectorized,
 };
 use ruda_tensor::{
     Tensor,
@@ -15,7 +15,7 @@ use ruda_tensor::{
 use crate::{State, law::Law};
 
 const PIECE_BLOCKS: usize = 256;
-const TASK_PIECES: usize = 32;
+const TASK_PIECES: usize = 8;
 
 /// A float, and the bits that one is made from.
 trait Drawn: Real + Element {
@@ -184,10 +184,10 @@ impl Piece<'_> {
 /// The tensors are contiguous, and apart.
 pub(crate) fn fill(law: Law, state: State, operand: Option<&Tensor>, target: &Tensor) -> Result<()> {
     let (each, dtype, size) = (law.values_in_block(target.dtype()), target.dtype(), target.size());
-    let (total, task_blocks) = (law.blocks(target), TASK_PIECES * PIECE_BLOCKS);
-    try_parallel_for(total.div_ceil(task_blocks), |task| {
+    let total = law.blocks(target);
+    try_parallel_ranges(total.div_ceil(PIECE_BLOCKS), TASK_PIECES, |pieces| {
         let mut blocks = [[0; 2]; PIECE_BLOCKS];
-        for first in (task * task_blocks..total.min((task + 1) * task_blocks)).step_by(PIECE_BLOCKS) {
+        for first in pieces.map(|piece| piece * PIECE_BLOCKS) {
             let (state, blocks) = (state.advanced(first), &mut blocks[..PIECE_BLOCKS.min(total - first)]);
             let start = |x: &Tensor| (x.address() + first * each * x.dtype().size()) as *mut u8;
             let (len, operand, target) =

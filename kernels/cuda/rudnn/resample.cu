@@ -1,7 +1,7 @@
 // Pooling, interpolation and their gradients: each result gathers the inputs that a table lists for each of its axes.
 // Both arrays are [outer, depth, height, width, inner] and contiguous. A thread takes WIDTH elements of the inner axis.
 //
-// Macros: GATHERING (as in crates/rudnn/src/resample/mod.rs), TYPE, WIDTH, INDEX.
+// Macros: GATHERING (as in crates/rudnn/src/resample/mod.rs), TYPE, WIDTH, INDEX, CARRIED_WORDS.
 #include "ruda/nest.cuh"
 using namespace ruda;
 
@@ -27,7 +27,14 @@ struct Problem {
   i64 inputs[3], positions[3];
 };
 
-__global__ __launch_bounds__(256) void resample(const __grid_constant__ Problem p) {
+// The entries themselves, unless there is only one word.
+struct alignas(CARRIED_WORDS > 1 ? 16 : 8) Carried {
+  u64 words[CARRIED_WORDS];
+};
+
+__global__ __launch_bounds__(256) void resample(const __grid_constant__ Problem p,
+                                                const __grid_constant__ Carried carried) {
+  const Entry* entries = CARRIED_WORDS > 1 ? reinterpret_cast<const Entry*>(carried.words) : p.entries;
   const INDEX element = INDEX(blockIdx.x) * 256 + threadIdx.x, inner = p.inner.remainder(element);
   if (element >= INDEX(p.count)) return;
   await_previous_kernel();
@@ -37,7 +44,7 @@ __global__ __launch_bounds__(256) void resample(const __grid_constant__ Problem 
   Wide divisor = 1;
 #pragma unroll
   for (int axis = 2; axis >= 0; --axis) {
-    const Entry* position = p.entries + p.positions[axis] + p.outputs[axis].remainder(outer);
+    const Entry* position = entries + p.positions[axis] + p.outputs[axis].remainder(outer);
     first[axis] = position[0].index, end[axis] = position[1].index, divisor *= position[0].weight;
     outer = p.outputs[axis].quotient(outer);
   }
@@ -53,10 +60,10 @@ __global__ __launch_bounds__(256) void resample(const __grid_constant__ Problem 
   for (int d = first[0]; d < end[0]; ++d) {
 #pragma unroll 1
     for (int h = first[1]; h < end[1]; ++h) {
-      const Entry plane = p.entries[d], row = p.entries[h];
+      const Entry plane = entries[d], row = entries[h];
 #pragma unroll 3
       for (int w = first[2]; w < end[2]; ++w, is_first = false) {
-        const Entry column = p.entries[w];
+        const Entry column = entries[w];
         const INDEX place = (plane.index * INDEX(p.inputs[1]) + row.index) * INDEX(p.inputs[2]) + column.index;
         const INDEX at = (start + place) * INDEX(p.inner.value) + inner;
         const Vector<T, WIDTH> values = p.x[at];

@@ -1,6 +1,7 @@
 // Functions of whole rows. SHARERS threads take a row, and each keeps HELD vectors; with none, every pass reads it.
 //
-// Macros: FUNCTION; TYPE and OUT_TYPE; WEIGHT_TYPE and BIAS_TYPE if there are such; WIDTH, the elements in a vector.
+// Macros: FUNCTION; TYPE and OUT_TYPE; WEIGHT_TYPE and BIAS_TYPE if there are such; WIDTH, the elements in a vector;
+// ACROSS, if a row's elements are a stride apart; SPREAD, if neighbours share a weight.
 #include "ruda/warp.cuh"
 using namespace ruda;
 
@@ -16,7 +17,7 @@ struct Problem {
   const void *weight, *bias;
   OUT_TYPE* out;
   Wide* extra;
-  i64 rows, len;
+  i64 rows, len, stride, sets, spread;
   f64 eps;
 };
 
@@ -38,22 +39,32 @@ template <bool HasGradient>
 struct Row {
   using Index = Either<HELD == 0, i64, int>;
   const Problem& p;
-  i64 index, start;
+  i64 index, start, set;
   Index len;
   Vector<T, WIDTH> xs[HELD ? HELD : 1], gradients[HELD ? HELD : 1];
 
   INLINE explicit Row(const Problem& p)
       : p(p),
         index(i64(blockIdx.x) * (kThreads / SHARERS) + threadIdx.x / SHARERS),
-        start(index * p.len),
+        start(ACROSS ? index / p.stride * p.stride * p.len + index % p.stride : index * p.len),
+        set(SPREAD ? index % p.sets * (p.len / p.spread) : 0),
         len(index < p.rows ? p.len : 0) {
     await_previous_kernel();
     if (HELD) each_vector([&](int turn, Index column) { fetch(turn, column); });
   }
 
+  INLINE i64 offset(Index column) const { return start + (ACROSS ? column * p.stride : column); }
+
   INLINE void fetch(int turn, Index column) {
-    xs[turn] = read(p.x + start + column);
-    if (HasGradient) gradients[turn] = read(p.gradient + start + column);
+    xs[turn] = read(p.x + offset(column));
+    if (HasGradient) gradients[turn] = read(p.gradient + offset(column));
+  }
+
+  template <class E>
+  INLINE Wide parameter(const void* values, Index column, int i) const {
+    const E* first = static_cast<const E*>(values);
+    if constexpr (!SPREAD) return cast<Wide>(read(first + column).at[i]);
+    else return cast<Wide>(first[set + column / Index(p.spread)]);
   }
 
   template <class Visit>
@@ -71,10 +82,10 @@ struct Row {
   INLINE Element element(int turn, Index column, int i) const {
     Element element = {cast<Wide>(xs[turn].at[i]), HasGradient ? cast<Wide>(gradients[turn].at[i]) : 0, 1, -0.0f};
 #ifdef WEIGHT_TYPE
-    element.weight = cast<Wide>(read(static_cast<const WEIGHT_TYPE*>(p.weight) + column).at[i]);
+    element.weight = parameter<WEIGHT_TYPE>(p.weight, column, i);
 #endif
 #ifdef BIAS_TYPE
-    element.bias = cast<Wide>(read(static_cast<const BIAS_TYPE*>(p.bias) + column).at[i]);
+    element.bias = parameter<BIAS_TYPE>(p.bias, column, i);
 #endif
     return element;
   }
@@ -119,7 +130,7 @@ struct Row {
       Vector<E, WIDTH> results;
 #pragma unroll
       for (int i = 0; i < WIDTH; ++i) results.at[i] = cast<E>(value(element(turn, column, i)));
-      *reinterpret_cast<Vector<E, WIDTH>*>(target + start + column) = results;
+      *reinterpret_cast<Vector<E, WIDTH>*>(target + offset(column)) = results;
     });
   }
 };

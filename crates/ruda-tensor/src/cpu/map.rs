@@ -74,7 +74,7 @@ pub unsafe fn map_by(traversal: &Traversal, function: &Closure) -> Result<()> {
     };
     let largest = function.dtypes[..count].iter().fold(1, |size, dtype| dtype.size().max(size));
     let all_usable = (0..count).all(usable);
-    if all_usable && traversal.axes.len() == 1 && inner.len * largest * function.cost <= TASK_BYTES {
+    if all_usable && traversal.axes.len() == 1 && inner.len * largest * function.cost < 2 * TASK_BYTES {
         (function.run)(places.map(|place| place.0 as _), inner.len);
         return Ok(());
     }
@@ -143,7 +143,7 @@ pub(crate) fn copy(&Traversal { target, inputs, ref axes }: &Traversal) -> Resul
     let places = [target, source].map(|tensor| (tensor.address(), tensor.dtype()));
     let task_elements = TASK_BYTES / target.dtype().size().max(source.dtype().size());
     if let [Axis { len, strides }] = axes[..]
-        && len <= task_elements
+        && len < 2 * task_elements
     {
         let [to, from] = [0, 1].map(|index| Run { start: places[index].0 as _, stride: strides[index] });
         // SAFETY: the runs are the two tensors, which are disjoint.

@@ -15,5 +15,5 @@ pub(crate) use fill::fill;
 pub(crate) use map::copy;
 pub use map::{Loop, map, map_by};
 
-/// Memory-bound work is handed to threads in pieces of about this many bytes.
-pub const TASK_BYTES: usize = 256 << 10;
+/// Memory-bound work is handed to threads in pieces of about this many bytes, or more.
+pub const TASK_BYTES: usize = 128 << 10;

@@ -4,8 +4,8 @@ use std::{array, cmp::Reverse};
 
 use ruda_core::{Axes, Axis, DType, Result, offsets_at, step_count};
 use ruda_cpu::{
-    SCRATCH_BYTES, copy_past_cache, publish_copies, simd::prefetch_far, streamed, transpose_square, try_parallel_for,
-    with_scratch,
+    SCRATCH_BYTES, copy_past_cache, publish_copies, simd::prefetch_far, streamed, transpose_square,
+    try_parallel_ranges, with_scratch,
 };
 
 use super::{Cast, Run};
@@ -16,7 +16,6 @@ const LEAST_BYTES: usize = 128 << 10;
 /// A target of this size does not stay in the cache.
 const STREAMED_BYTES: usize = 16 << 20;
 const BOX_BYTES: usize = 96 << 10;
-const TASK_BOXES: usize = 4;
 const LINE: usize = 64;
 /// A buffer holds a box of bytes that are staged in the widest dtype. The odd lines set the three apart in the cache.
 const BUFFER_BYTES: usize = SCRATCH_BYTES / 3 - 17 * LINE;
@@ -228,11 +227,11 @@ unsafe fn run_whole(boxes: &Boxes, places: [(usize, DType); 2], stage: Option<St
         let offsets = offsets_at(&grid, index.min(count - 1));
         [0, 1].map(|at| (places[at].0 as *mut u8).wrapping_offset(offsets[at] * dtypes[at].size() as isize))
     };
-    try_parallel_for(count.div_ceil(TASK_BOXES), |task| {
+    try_parallel_ranges(count, 1, |own| {
         // SAFETY: by the contract of `run`; only this task has these boxes, and each third of the scratch holds one.
         with_scratch(|scratch| unsafe {
             let [first, second, lines] = [0, 1, 2].map(|third| scratch.add(third * BUFFER_BYTES));
-            for index in task * TASK_BOXES..count.min((task + 1) * TASK_BOXES) {
+            for index in own {
                 let ([target, source], [_, next]) = (corner(index), corner(index + 1));
                 streamed(
                     #[inline(always)]

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use ruda_core::{Axes, Axis, Result, offsets_at, step_count};
-use ruda_cpu::try_parallel_for;
+use ruda_cpu::try_parallel_ranges;
 
 use crate::{MAX_INPUTS, traversal::transposed_axis};
 
@@ -40,10 +40,9 @@ impl Tiles {
         Self { grid, rows, columns, height, width }
     }
 
-    /// Gives `task` runs of tiles that have about `elements` in all.
+    /// Gives `task` runs of tiles that have about `elements` in all, or more.
     pub(super) fn share(&self, elements: usize, task: impl Fn(Range<usize>) -> Result<()> + Sync) -> Result<()> {
-        let (count, each) = (step_count(&self.grid), (elements / (self.height * self.width)).max(1));
-        try_parallel_for(count.div_ceil(each), |index| task(index * each..count.min((index + 1) * each)))
+        try_parallel_ranges(step_count(&self.grid), elements / (self.height * self.width), task)
     }
 
     /// A tile's offset in each operand, and its rows and columns.

@@ -3,13 +3,15 @@
 use std::slice;
 
 use ruda_core::Result;
-use ruda_cpu::{try_parallel_for, vectorized};
+use ruda_cpu::{try_parallel_ranges, vectorized};
 use ruda_tensor::Tensor;
 
-use super::{Wide, piece};
+use super::{Wide, buffers::with_buffers, lanes::update};
 use crate::resample::{Gathering, Resampling, Table};
 
-const TASK_ELEMENTS: usize = 1 << 14;
+/// The elements of a vector, and the scalars or vectors that a task gathers at least.
+const VECTOR: usize = 8;
+const TASK_TAPS: usize = 1 << 11;
 
 pub(crate) fn run(problem: &Resampling) -> Result<()> {
     in_wide!(problem.x.dtype(), run_as(problem))
@@ -22,58 +24,63 @@ fn run_as<T: Wide>(problem: &Resampling) -> Result<()> {
         if problem.out.dtype() == T::DTYPE { problem.out.clone() } else { Tensor::empty(shape, T::DTYPE, x.device())? };
     let (inner, rows) = (shape[4], shape[0] * shape[1] * shape[2]);
     let (read, written) = (widths.inputs * inner, shape[3] * inner);
-    let each = TASK_ELEMENTS.div_ceil(written);
-    try_parallel_for(rows.div_ceil(each), |task| {
-        for row in piece(task, each, rows) {
-            let (outer, depth, height) = (row / shape[2] / shape[1], row / shape[2] % shape[1], row % shape[2]);
-            // SAFETY: the tensors are contiguous, the tables fit them, and only this task has this row of results.
-            unsafe {
-                let results = slice::from_raw_parts_mut((out.address() as *mut T).add(row * written), written);
-                let index_row =
-                    |row, len| indices.as_ref().map(|indices| (indices.address() as *mut i64).add(row * len));
-                let places = index_row(row, written).filter(|_| *gathering == Gathering::Largest);
-                let mut target = Row {
-                    results,
-                    places: places.map(|first| slice::from_raw_parts_mut(first, written)),
-                    is_first: true,
-                };
-                target.results.fill(if *gathering == Gathering::Largest { T::neg_infinity() } else { T::zero() });
-                target.places.iter_mut().for_each(|places| places.fill(0));
-                for &(plane, plane_weight) in &depths.entries[depths.span(depth)] {
-                    for &(line, line_weight) in &heights.entries[heights.span(height)] {
-                        let line = plane as usize * heights.inputs + line as usize;
-                        let at = outer * depths.inputs * heights.inputs + line;
-                        let inputs = slice::from_raw_parts((x.address() as *const T).add(at * read), read);
-                        let source = match (gathering, index_row(at, read)) {
-                            (Gathering::Chosen, Some(first)) => Source::Chosen(
-                                slice::from_raw_parts(first, read),
-                                (depth * shape[2] + height) * shape[3],
-                            ),
-                            (Gathering::Largest, _) => Source::Largest(line * widths.inputs),
-                            _ => Source::Weighted(plane_weight * line_weight),
-                        };
-                        vectorized(
-                            #[inline(always)]
-                            || {
-                                if inner == 1 {
-                                    target.gather(widths, 1, inputs, source)
-                                } else {
-                                    target.gather(widths, inner, inputs, source)
-                                }
-                            },
-                        );
-                        target.is_first = false;
+    let lines = |table: &Table| table.entries.len().div_ceil(table.divisors.len());
+    let taps = lines(depths) * lines(heights) * widths.entries.len() * inner.div_ceil(VECTOR);
+    // With no channels to fill vectors, the lines of a window are joined first, which does fill them.
+    let joins = inner < VECTOR
+        && indices.is_none()
+        && lines(depths) * lines(heights) > 1
+        && read <= 4 * widths.entries.len() * inner;
+    try_parallel_ranges(rows, TASK_TAPS / (taps + written / VECTOR + 1), |own| {
+        with_buffers([if joins { read } else { 0 }], |[joined]| {
+            let start = if *gathering == Gathering::Largest { T::neg_infinity() } else { T::zero() };
+            for row in own {
+                let (outer, depth, height) = (row / shape[2] / shape[1], row / shape[2] % shape[1], row % shape[2]);
+                // SAFETY: the tensors are contiguous, the tables fit them, and only this task has this row of results.
+                unsafe {
+                    let results = slice::from_raw_parts_mut((out.address() as *mut T).add(row * written), written);
+                    let index_row =
+                        |row, len| indices.as_ref().map(|indices| (indices.address() as *mut i64).add(row * len));
+                    let places = index_row(row, written).filter(|_| *gathering == Gathering::Largest);
+                    let mut target = Row {
+                        results,
+                        places: places.map(|first| slice::from_raw_parts_mut(first, written)),
+                        is_first: true,
+                    };
+                    target.results.fill(start);
+                    joined.fill(start);
+                    target.places.iter_mut().for_each(|places| places.fill(0));
+                    for &(plane, plane_weight) in &depths.entries[depths.span(depth)] {
+                        for &(line, line_weight) in &heights.entries[heights.span(height)] {
+                            let line = plane as usize * heights.inputs + line as usize;
+                            let at = outer * depths.inputs * heights.inputs + line;
+                            let inputs = slice::from_raw_parts((x.address() as *const T).add(at * read), read);
+                            let source = match (gathering, index_row(at, read)) {
+                                (Gathering::Chosen, Some(first)) => Source::Chosen(
+                                    slice::from_raw_parts(first, read),
+                                    (depth * shape[2] + height) * shape[3],
+                                ),
+                                (Gathering::Largest, _) => Source::Largest(line * widths.inputs),
+                                _ => Source::Weighted(plane_weight * line_weight),
+                            };
+                            if joins { join(joined, inputs, source) } else { target.add(widths, inner, inputs, source) }
+                        }
+                    }
+                    if joins {
+                        let source =
+                            if *gathering == Gathering::Largest { Source::Largest(0) } else { Source::Weighted(1.0) };
+                        target.add(widths, inner, joined, source);
+                    }
+                    let divisor = depths.divisors[depth] * heights.divisors[height];
+                    for (pixel, own) in
+                        target.results.chunks_mut(inner).zip(&widths.divisors).filter(|_| *gathering == Gathering::Sum)
+                    {
+                        pixel.iter_mut().for_each(|result| *result = *result / T::of(divisor * own));
                     }
                 }
-                let divisor = depths.divisors[depth] * heights.divisors[height];
-                for (pixel, own) in
-                    target.results.chunks_mut(inner).zip(&widths.divisors).filter(|_| *gathering == Gathering::Sum)
-                {
-                    pixel.iter_mut().for_each(|result| *result = *result / T::of(divisor * own));
-                }
             }
-        }
-        Ok(())
+            Ok(())
+        })
     })?;
     problem.out.assign(&out)
 }
@@ -94,7 +101,38 @@ enum Source<'a> {
     Chosen(&'a [i64], usize),
 }
 
+#[inline(always)]
+fn larger<T: Wide>(best: T, x: T) -> T {
+    if (x > best) | x.is_nan() { x } else { best }
+}
+
+/// Takes in a line, position by position.
+fn join<T: Wide>(joined: &mut [T], inputs: &[T], source: Source) {
+    vectorized(
+        #[inline(always)]
+        || match source {
+            Source::Weighted(weight) => update(joined, [inputs], |sum, [x]| sum + x * T::of(weight)),
+            _ => update(joined, [inputs], |best, [x]| larger(best, x)),
+        },
+    );
+}
+
 impl<T: Wide> Row<'_, T> {
+    /// Takes in a line, window by window.
+    fn add(&mut self, widths: &Table, inner: usize, inputs: &[T], source: Source) {
+        vectorized(
+            #[inline(always)]
+            || {
+                if inner == 1 {
+                    self.gather(widths, 1, inputs, source)
+                } else {
+                    self.gather(widths, inner, inputs, source)
+                }
+            },
+        );
+        self.is_first = false;
+    }
+
     #[inline(always)]
     fn gather(&mut self, widths: &Table, inner: usize, inputs: &[T], source: Source) {
         for (output, results) in self.results.chunks_exact_mut(inner).enumerate() {
@@ -104,9 +142,7 @@ impl<T: Wide> Row<'_, T> {
                     (Source::Weighted(factor), _) => {
                         pairs.for_each(|(result, &x)| *result = *result + x * T::of(factor * weight))
                     }
-                    (Source::Largest(_), None) => {
-                        pairs.for_each(|(result, &x)| *result = if (x > *result) | x.is_nan() { x } else { *result })
-                    }
+                    (Source::Largest(_), None) => pairs.for_each(|(result, &x)| *result = larger(*result, x)),
                     (Source::Largest(first), Some(places)) => {
                         for ((result, &x), place) in pairs.zip(&mut places[output * inner..][..inner]) {
                             let wins = (self.is_first && tap == 0) | (x > *result) | x.is_nan();

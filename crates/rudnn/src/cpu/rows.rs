@@ -3,7 +3,7 @@
 use std::slice;
 
 use ruda_core::Result;
-use ruda_cpu::{MultiplyAdd, math::decay, try_parallel_for, vectorized_with};
+use ruda_cpu::{MultiplyAdd, math::decay, try_parallel_ranges, vectorized_with};
 use ruda_tensor::{
     Tensor,
     cpu::{Cast, Run},
@@ -13,11 +13,12 @@ use super::{
     Wide,
     buffers::with_buffers,
     lanes::{LANES, greatest, sum, sums, update, update_and_sum},
-    piece,
 };
 use crate::rows::{RowFunction, Rows};
 
-const TASK_ELEMENTS: usize = 1 << 15;
+const TASK_ELEMENTS: usize = 1 << 13;
+/// What starting and finishing a row costs, in elements.
+const ROW_COST: usize = 128;
 
 pub(crate) fn run(rows: &Rows) -> Result<()> {
     in_wide!(rows.x.dtype(), run_as(rows))
@@ -54,13 +55,11 @@ struct Row<'a, T> {
 
 fn run_as<T: Wide>(rows: &Rows) -> Result<()> {
     let [count, len] = rows.sizes();
-    let (each, is_norm) = (
-        TASK_ELEMENTS.div_ceil(len),
-        matches!(rows.function, RowFunction::Norm { .. } | RowFunction::NormGradient { .. }),
-    );
-    let [gradients, parameters] = [rows.gradient.is_some(), is_norm].map(|is_needed| if is_needed { len } else { 0 });
+    let is_norm = matches!(rows.function, RowFunction::Norm { .. } | RowFunction::NormGradient { .. });
+    let (gradients, set) = (rows.gradient.map_or(0, |_| len), if is_norm { len / rows.spread } else { 0 });
+    let parameters = rows.sets * set;
     // SAFETY: the tensors are as `Rows` says, and only this task has these rows.
-    try_parallel_for(count.div_ceil(each), |task| unsafe {
+    try_parallel_ranges(count, TASK_ELEMENTS / (len + ROW_COST), |own| unsafe {
         with_buffers([len, len, gradients, parameters, parameters], |[x, results, gradient, weights, biases]| {
             let [weight, bias] =
                 [(rows.weight, weights, 1.0), (rows.bias, biases, -0.0)].map(|(given, buffer, absent)| match given {
@@ -70,18 +69,19 @@ fn run_as<T: Wide>(rows: &Rows) -> Result<()> {
                         &*buffer
                     }
                 });
-            for row in piece(task, each, count) {
+            for row in own {
+                let first = if rows.sets > 1 { row % rows.sets * set } else { 0 };
                 let own = |x: &Tensor| slice::from_raw_parts_mut(address(x, row * len).cast(), len);
                 let operands = Row {
                     x: read(rows.x, row * len, x),
                     gradient: rows.gradient.map_or(&[], |given| read(given, row * len, gradient)),
-                    weight,
-                    bias,
+                    weight: &weight[first..first + set],
+                    bias: &bias[first..first + set],
                     upcoming: [rows.x, rows.out.unwrap_or(rows.x)].map(|x| address(x, (row + 1) * len) as _),
                     out: rows.out.filter(|out| out.dtype() == T::DTYPE).map_or(&mut *results, own),
                     terms: rows.extra.filter(|_| is_norm).map(own),
                 };
-                let statistics = vectorized_with(
+                let [shift, total] = vectorized_with(
                     #[inline(always)]
                     |fused| operands.apply(rows.function, T::of(rows.eps), fused),
                 );
@@ -93,7 +93,8 @@ fn run_as<T: Wide>(rows: &Rows) -> Result<()> {
                     );
                 }
                 if let Some(extra) = rows.extra.filter(|_| !is_norm) {
-                    (0..2).for_each(|which| address(extra, which * count + row).cast::<T>().write(statistics[which]));
+                    address(extra, row).cast::<T>().write(shift);
+                    address(extra, count + row).cast::<T>().write(total.ln());
                 }
             }
             Ok(())
@@ -115,7 +116,7 @@ fn moments<T: Wide>(x: &[T], centers: bool, upcoming: [*const T; 2]) -> (T, T) {
 }
 
 impl<T: Wide> Row<'_, T> {
-    /// Returns a softmax's statistics.
+    /// Returns a softmax's shift, and its sum.
     #[inline(always)]
     fn apply(self, function: RowFunction, eps: T, fused: MultiplyAdd) -> [T; 2] {
         let Self { x, gradient, weight, bias, upcoming, out, terms } = self;
@@ -132,12 +133,14 @@ impl<T: Wide> Row<'_, T> {
                     #[inline(always)]
                     |_, [x]| decay(x - shift, fused),
                 );
-                let (factor, logarithm) = (if total == T::zero() { total } else { total.recip() }, total.ln());
-                match function {
-                    RowFunction::LogSoftmax => update(out, [x], |_, [x]| x - shift - logarithm),
-                    _ => update(out, [], |weight, []| weight * factor),
+                if function == RowFunction::LogSoftmax {
+                    let logarithm = total.ln();
+                    update(out, [x], |_, [x]| x - shift - logarithm);
+                } else {
+                    let factor = if total == T::zero() { total } else { total.recip() };
+                    update(out, [], |weight, []| weight * factor);
                 }
-                return [shift, logarithm];
+                return [shift, total];
             }
             RowFunction::SoftmaxGradient => {
                 let total = sum([gradient, x], |[gradient, y]| gradient * y);
@@ -156,6 +159,14 @@ impl<T: Wide> Row<'_, T> {
                 let (center, variance) = moments(x, centers, upcoming);
                 let factor = (variance + eps).sqrt().recip();
                 let normal = |x: T| (x - center) * factor;
+                if weight.len() < x.len() {
+                    let spread = x.len() / weight.len();
+                    for (at, (out, x)) in out.chunks_mut(spread).zip(x.chunks(spread)).enumerate() {
+                        let (weight, bias) = (weight[at], bias[at]);
+                        update(out, [x], |_, [x]| fused.of(normal(x), weight, bias));
+                    }
+                    return [center, factor];
+                }
                 if let RowFunction::Norm { .. } = function {
                     update(out, [x, weight, bias], |_, [x, weight, bias]| fused.of(normal(x), weight, bias));
                     return [center, factor];

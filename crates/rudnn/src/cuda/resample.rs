@@ -11,6 +11,10 @@ use super::{address_or_null, vector_width};
 use crate::resample::{Gathering, Resampling, Table};
 
 const THREADS: usize = 256;
+/// Tables of up to so many words travel with the launch, which saves a copy to the device.
+const CARRIED_WORDS: usize = 480;
+/// They are slower to read there, so with more results the copy pays.
+const CARRYING_RESULTS: usize = 1 << 19;
 
 static KERNELS: KernelTable<Instance> = KernelTable::new();
 
@@ -20,6 +24,7 @@ struct Instance {
     dtype: DType,
     width: usize,
     index: DType,
+    carries: bool,
 }
 
 impl Template for Instance {
@@ -30,6 +35,7 @@ impl Template for Instance {
             .define("TYPE", type_name(self.dtype))
             .define("WIDTH", self.width)
             .define("INDEX", type_name(self.index))
+            .define("CARRIED_WORDS", if self.carries { CARRIED_WORDS } else { 1 })
     }
 }
 
@@ -68,23 +74,32 @@ fn encoded(tables: &[Table; 3], is_double: bool) -> (Vec<u64>, [usize; 3]) {
 
 pub(crate) fn run(problem: &Resampling) -> Result<()> {
     let Resampling { gathering, tables, x, out, indices } = problem;
-    let (dtype, (words, positions)) = (x.dtype(), encoded(tables, x.dtype() == DType::F64));
-    let (entries, indices) = (Tensor::from_slice(&words, &[words.len()])?.to(x.device())?, indices.as_ref());
+    let (dtype, (mut words, positions)) = (x.dtype(), encoded(tables, x.dtype() == DType::F64));
+    let (carries, indices) = (words.len() <= CARRIED_WORDS && out.size() <= CARRYING_RESULTS, indices.as_ref());
+    let entries = (!carries).then(|| Tensor::from_slice(&words, &[words.len()])?.to(x.device())).transpose()?;
+    words.resize(if carries { CARRIED_WORDS } else { 1 }, 0);
     let width = vector_width(dtype, x.shape()[4], [x, out].into_iter().chain(indices));
     let written: Vec<_> = [out].into_iter().chain(indices.filter(|_| *gathering == Gathering::Largest)).collect();
-    let stream = Stream::prepared([x, &entries].into_iter().chain(indices), &written)?.cuda()?;
+    let stream = Stream::prepared([x].into_iter().chain(&entries).chain(indices), &written)?.cuda()?;
     let arguments = Arguments {
-        addresses: [Some(x), Some(out), indices, Some(&entries)].map(address_or_null),
+        addresses: [Some(x), Some(out), indices, entries.as_ref()].map(address_or_null),
         count: out.size() / width,
         inner: Divisor::new(x.shape()[4] / width),
         outputs: [1, 2, 3].map(|axis| Divisor::new(out.shape()[axis])),
         inputs: tables.each_ref().map(|table| table.inputs),
         positions,
     };
-    let instance = Instance { gathering: *gathering, dtype, width, index: index_type(x.size().max(out.size())) };
+    let instance =
+        Instance { gathering: *gathering, dtype, width, index: index_type(x.size().max(out.size())), carries };
     let launch = Launch::linear(arguments.count.div_ceil(THREADS), THREADS, 0);
-    // SAFETY: the argument is that of `resample.cu`, and the tensors' use is announced.
-    unsafe { KERNELS.get(stream.gpu(), instance)?.launch(stream, launch, &[Argument::of(&arguments)]) }
+    // SAFETY: the arguments are those of `resample.cu`, and the tensors' use is announced.
+    unsafe {
+        KERNELS.get(stream.gpu(), instance)?.launch(
+            stream,
+            launch,
+            &[Argument::of(&arguments), Argument::of(&words[..])],
+        )
+    }
 }
 
 #[cfg(test)]
@@ -94,5 +109,9 @@ pub(super) fn samples() -> Vec<(Source, u32)> {
         (Gathering::Largest, DType::F16, 8, DType::U32),
         (Gathering::Chosen, DType::F32, 4, DType::U32),
     ];
-    cases.map(|(gathering, dtype, width, index)| (Instance { gathering, dtype, width, index }.source(), 75)).into()
+    cases
+        .map(|(gathering, dtype, width, index)| {
+            (Instance { gathering, dtype, width, index, carries: width < 8 }.source(), 75)
+        })
+        .into()
 }

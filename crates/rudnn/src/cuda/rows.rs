@@ -22,6 +22,8 @@ struct Instance {
     width: usize,
     sharers: usize,
     held: usize,
+    is_across: bool,
+    is_spread: bool,
 }
 
 impl Template for Instance {
@@ -40,7 +42,9 @@ impl Template for Instance {
             .define("FUNCTION", function)
             .define("WIDTH", self.width)
             .define("SHARERS", self.sharers)
-            .define("HELD", self.held);
+            .define("HELD", self.held)
+            .define("ACROSS", self.is_across)
+            .define("SPREAD", self.is_spread);
         let types = ["TYPE", "OUT_TYPE", "WEIGHT_TYPE", "BIAS_TYPE"].into_iter().zip(self.dtypes);
         types
             .filter_map(|(name, dtype)| Some((name, type_name(dtype?))))
@@ -52,27 +56,32 @@ impl Template for Instance {
 #[repr(C)]
 struct Arguments {
     addresses: [usize; 6],
-    sizes: [usize; 2],
+    sizes: [usize; 5],
     eps: f64,
 }
 
 pub(crate) fn run(rows: &Rows) -> Result<()> {
-    let Rows { function, x, gradient, weight, bias, eps, out, extra } = *rows;
-    let (sizes @ [count, len], tensors) = (rows.sizes(), [Some(x), gradient, weight, bias, out, extra]);
-    let width = vector_width(x.dtype(), len, tensors.into_iter().flatten());
+    let Rows { function, x, gradient, weight, bias, sets, spread, eps, out, extra } = *rows;
+    let ([count, len], tensors) = (rows.sizes(), [Some(x), gradient, weight, bias, out, extra]);
+    let (is_across, is_spread) = (!x.is_contiguous(), sets * spread > 1 && weight.or(bias).is_some());
+    let (stride, run) =
+        if is_across { (x.strides()[x.rank() - 1] as usize, 1) } else { (1, if is_spread { spread } else { len }) };
+    let width = vector_width(x.dtype(), run, tensors.into_iter().flatten());
     let kept = if gradient.is_some() || width == 1 { KEPT_ELEMENTS / 2 } else { KEPT_ELEMENTS };
     let sharers = len.div_ceil(kept.min(len.div_ceil(4)).max(width)).next_power_of_two().min(*BLOCK_THREADS.end());
-    let held = len.div_ceil(sharers * width);
+    let (sharers, held) =
+        if is_across { (1, len.next_multiple_of(4)) } else { (sharers, len.div_ceil(sharers * width)) };
     let fits = held * width * x.dtype().size().max(4) * (1 + usize::from(gradient.is_some())) <= MOST_KEPT_BYTES;
     let dtypes = [Some(x), out.or(extra), weight, bias].map(|operand| operand.map(Tensor::dtype));
-    let instance = Instance { function, dtypes, width, sharers, held: if fits { held } else { 0 } };
+    let instance =
+        Instance { function, dtypes, width, sharers, held: if fits { held } else { 0 }, is_across, is_spread };
     let written: Vec<_> = [out, extra].into_iter().flatten().collect();
     let (stream, threads) = (
         Stream::prepared(tensors[..4].iter().flatten().copied(), &written)?.cuda()?,
         sharers.max(*BLOCK_THREADS.start()),
     );
     let (arguments, launch) = (
-        Arguments { addresses: tensors.map(address_or_null), sizes, eps },
+        Arguments { addresses: tensors.map(address_or_null), sizes: [count, len, stride, sets, spread], eps },
         Launch::linear(count.div_ceil(threads / sharers), threads, 0),
     );
     // SAFETY: the argument is that of `rows.cu`, and the tensors' use is announced.
@@ -93,7 +102,8 @@ pub(super) fn samples() -> Vec<(Source, u32)> {
     ];
     let shapes = [(DType::BF16, 8, 256, 2), (DType::F64, 1, 1024, 0), (DType::F32, 4, 4, 1)].into_iter().cycle();
     let sample = |(function, (dtype, width, sharers, held))| {
-        (Instance { function, dtypes: [Some(dtype); 4], width, sharers, held }.source(), 75)
+        let (is_across, is_spread) = (width == 1, function == Norm { centers: true });
+        (Instance { function, dtypes: [Some(dtype); 4], width, sharers, held, is_across, is_spread }.source(), 75)
     };
     functions.into_iter().zip(shapes).map(sample).collect()
 }

@@ -7,7 +7,7 @@ use std::{array, slice};
 use ruda_core::{Axis, Complex, Result, offsets_at, step_count};
 use ruda_cpu::{
     simd::{Target, Vector, avx2::Avx2},
-    transpose, try_parallel_for, with_scratch,
+    transpose, try_parallel_ranges, with_scratch,
 };
 
 use super::{Part, moves::Strip};
@@ -19,7 +19,7 @@ use crate::{
 /// What a transform's lanes take at most. More would not stay in the level 2 cache.
 const MOST_BYTES: usize = 128 << 10;
 const VECTOR_BYTES: usize = 32;
-const TASK_BYTES: usize = 256 << 10;
+const TASK_BYTES: usize = 32 << 10;
 
 /// A complex number of each line.
 #[derive(Clone, Copy)]
@@ -180,7 +180,7 @@ impl<T: Part> Abreast<T> {
         let (mut lines, sides) = (pass.lines(), [pass.source, pass.target]);
         let (inner, parts) = (lines.pop().unwrap_or(Axis::UNIT), sides.map(|x| x.dtype().size() / size_of::<T>()));
         lines.push(inner.in_pieces(Self::LINES));
-        let (tiles, each) = (step_count(&lines), TASK_BYTES / (2 * VECTOR_BYTES * self.places.len()));
+        let (tiles, fewest) = (step_count(&lines), TASK_BYTES / (2 * VECTOR_BYTES * self.places.len()));
         let strips = |tile: usize| {
             let offsets = offsets_at(&lines, tile.min(tiles - 1));
             [0, 1].map(|side| Strip {
@@ -189,9 +189,9 @@ impl<T: Part> Abreast<T> {
                 along: 1,
             })
         };
-        try_parallel_for(tiles.div_ceil(each), |task| {
+        try_parallel_ranges(tiles, fewest, |own| {
             with_scratch(|scratch| {
-                for tile in task * each..tiles.min((task + 1) * each) {
+                for tile in own {
                     let count = Self::LINES.min(inner.len - tile % inner.len.div_ceil(Self::LINES) * Self::LINES);
                     let (own, upcoming, shape) = (strips(tile), strips(tile + 1)[0], [count, 2 * self.places.len()]);
                     let meanwhile = |turn, turns| {

@@ -3,7 +3,7 @@
 use std::{slice, sync::Arc};
 
 use ruda_core::{Axis, Complex, Result, offsets_at, step_count};
-use ruda_cpu::{Isa, SCRATCH_BYTES, publish_copies, try_parallel_for, vectorized, with_scratch};
+use ruda_cpu::{Isa, SCRATCH_BYTES, publish_copies, try_parallel_ranges, vectorized, with_scratch};
 use rustfft::{Fft, FftPlannerAvx, FftPlannerNeon, FftPlannerScalar};
 
 use super::{Part, moves::Strip, sweeps};
@@ -16,7 +16,7 @@ use crate::{
 const TILE_BYTES: usize = 8 << 10;
 /// How much of each row a tile takes, when its lines run across the rows.
 const ROW_BYTES: usize = 128;
-const TASK_BYTES: usize = 128 << 10;
+const TASK_BYTES: usize = 32 << 10;
 /// A target of this size does not stay in the cache.
 const STREAMED_BYTES: usize = 16 << 20;
 
@@ -60,13 +60,13 @@ impl<T: Part> Plan<T> {
         let room = (SCRATCH_BYTES / size - spare) / pitch;
         let width = (TILE_BYTES / size / self.core.len()).max(least).min(inner.len).min(room);
         lines.push(inner.in_pieces(width));
-        let (tiles, in_row, each) =
-            (step_count(&lines), inner.len.div_ceil(width), (TASK_BYTES / size / (width * pitch)).max(4));
+        let (tiles, in_row, fewest) =
+            (step_count(&lines), inner.len.div_ceil(width), TASK_BYTES / size / (width * pitch));
         let is_large = pass.target.size() * pass.target.dtype().size() >= STREAMED_BYTES;
         let streams = is_large && self.core.len() * size >= 1024 && !pass.target.may_overlap(pass.source);
-        try_parallel_for(tiles.div_ceil(each), |task| {
+        try_parallel_ranges(tiles, fewest, |own| {
             with_scratch(|scratch| {
-                for tile in task * each..tiles.min((task + 1) * each) {
+                for tile in own {
                     let offsets = [tile, (tile + 1).min(tiles - 1)].map(|tile| offsets_at(&lines, tile));
                     let count = width.min(inner.len - tile % in_row * width);
                     let tile = Tile { offsets, count, between: inner.strides, pitch, streams };

@@ -1,7 +1,7 @@
 //! The first few of each row. A bound on the last of them keeps most elements out by a vectorised test.
 
 use ruda_core::{DType, Result, with_element};
-use ruda_cpu::{streamed, try_parallel_for};
+use ruda_cpu::{streamed, try_parallel_ranges};
 use ruda_tensor::Tensor;
 
 use super::{
@@ -11,7 +11,9 @@ use super::{
 };
 use crate::sort::Problem;
 
-const TASK_ELEMENTS: usize = 32 << 10;
+const TASK_ELEMENTS: usize = 8 << 10;
+/// What each result costs, in elements.
+const RESULT_COST: usize = 64;
 /// The fewest keys that are made at a time, and those that are tested together.
 const BATCH: usize = 2048;
 const GROUP: usize = 32;
@@ -36,11 +38,11 @@ unsafe fn select_by<K: Key>(
     out: &Tensor,
 ) -> Result<()> {
     let Problem { rows, len, dtype, order, .. } = *problem;
-    let (each, batch) = ((TASK_ELEMENTS / len).max(1), BATCH.max(8 * k).min(len));
-    try_parallel_for(rows.div_ceil(each), |task| {
+    let (fewest, batch) = (TASK_ELEMENTS / (len + RESULT_COST * k), BATCH.max(8 * k).min(len));
+    try_parallel_ranges(rows, fewest, |own| {
         let (mut keys, mut minima) = (zeroed(batch)?, zeroed((2 * k).next_multiple_of(GROUP).min(batch))?);
         let mut best = Best { entries: zeroed(2 * k + GROUP)?, k, limit: None };
-        for row in piece(task, each, rows) {
+        for row in own {
             best.entries.clear();
             for positions in (0..len.div_ceil(batch)).map(|index| piece(index, batch, len)) {
                 let keys = &mut keys[..positions.len()];

@@ -18,6 +18,8 @@ use crate::{compressed::Compressed, entries::Entries, matrix::Ell, product::Oper
 /// The products in a task, and the fewest entries.
 const TASK_TERMS: usize = 1 << 15;
 const TASK_ENTRIES: usize = 1 << 10;
+/// A small product has tasks of down to an eighth of that, if it then has no more than this many.
+const ENOUGH_TASKS: usize = 32;
 const ELL_ROWS: usize = 8;
 const MOST_PARTS: usize = 16;
 
@@ -65,8 +67,9 @@ fn walk<T: Number, I: Index>(
     result: Sink<T>,
     sum: impl Fn(Range<usize>, Sink<T>) + Sync + Copy,
 ) -> Result<()> {
-    let (rows, steps) = (offsets.len() - 1, (TASK_TERMS / width).max(TASK_ENTRIES));
+    let (rows, most) = (offsets.len() - 1, (TASK_TERMS / width).max(TASK_ENTRIES));
     let len = offsets[rows].get();
+    let steps = (rows + len).div_ceil(ENOUGH_TASKS).clamp(most / 8, most);
     let start = |task: usize| {
         let row = rows_within(offsets, task * steps);
         (row, len.min(task * steps - row))

@@ -23,6 +23,8 @@ use crate::{
 const PIXELS: usize = 144;
 const COLUMNS: usize = 384;
 const FEATURES: usize = 512;
+/// With this many, a product takes the same path as with more, so how the pixels are cut changes no sum.
+const FEWEST_PIXELS: usize = 36;
 const ENOUGH_TASKS: usize = 32;
 /// The most weights that the parts of a gradient have between them.
 const PARTIAL_WEIGHTS: usize = 1 << 21;
@@ -165,14 +167,16 @@ pub(super) fn correlate<T: Wide>(problem: &Correlation, results: &Results<T>) ->
         &if is_copied { dense(&weight, weight.dtype())? } else { weight },
         &[groups, patches.width(), features],
     )?;
-    let height = pixels.div_ceil(pixels.div_ceil(PIXELS)).next_multiple_of(6);
-    let down = pixels.div_ceil(height);
-    // With panels, how the results are cut changes no sum.
-    let enough = if problem.panels.is_some() { 2 * free_threads()? } else { ENOUGH_TASKS };
+    let (down, threads) = (pixels.div_ceil(PIXELS), free_threads()?);
+    // With panels, how the features are cut changes no sum.
+    let enough = if problem.panels.is_some() { 2 * threads } else { ENOUGH_TASKS };
     let width = (features * down * groups / enough).next_multiple_of(64).clamp(64, FEATURES);
     let (across, pitch) = (features.div_ceil(width), padded_pitch(width.min(features)));
+    let down = down.max((threads / (groups * across)).min(pixels / FEWEST_PIXELS));
+    let start = |index: usize| pixels.min(index * pixels.div_ceil(6) / down * 6);
     try_parallel_for(down * groups * across, |task| {
-        let (rows, group) = (piece(task / across / groups, height, pixels), task / across % groups);
+        let (index, group) = (task / across / groups, task / across % groups);
+        let (rows, height) = (start(index)..start(index + 1), start(index + 1) - start(index));
         let own = piece(task % across, width, features);
         // SAFETY: the blocks are within the weight and the buffers, and only this task has these results.
         with_buffers([height * padded_pitch(columns[0].1.len), height * pitch], |[gathered, sums]| unsafe {
