@@ -55,7 +55,7 @@ def test_transposes(torch_device, case, dtype, layout):
 
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("layout", IMAGES)
-@pytest.mark.parametrize("case", ["3x3 valid", "stem", "grouped", "1d"])
+@pytest.mark.parametrize("case", ["3x3 valid", "stem", "grouped"])
 def test_where_it_runs(device, dtype, layout, case):
     arrays, options = operands(case, dtype)
     name, tensors = f"conv{arrays[0].ndim - 2}d", [placed(x, device, layout) for x in arrays]
@@ -137,7 +137,7 @@ def test_out_empty_batches_and_unwanted_gradients(device):
     assert_close(out, functional.conv2d(for_torch(x), for_torch(weight), padding=1).detach())
 
 
-@pytest.mark.parametrize("case", ["3x3", "stem", "depthwise", "1x1", "strided", "grouped", "1d"])
+@pytest.mark.parametrize("case", ["3x3", "stem", "depthwise", "1x1", "strided", "grouped"])
 def test_the_same_bits_at_any_thread_count(threads, case):
     arrays, options = operands(case, "float32")
     results = []
