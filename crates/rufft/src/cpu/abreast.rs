@@ -18,6 +18,8 @@ use crate::{
 
 /// What a transform's lanes take at most. More would not stay in the level 2 cache.
 const MOST_BYTES: usize = 128 << 10;
+/// Up to this length, a call for each line costs more than its arithmetic.
+const SHORT: usize = 27;
 const VECTOR_BYTES: usize = 32;
 const TASK_BYTES: usize = 32 << 10;
 
@@ -145,10 +147,11 @@ pub(super) struct Abreast<T> {
 impl<T: Part> Abreast<T> {
     const LINES: usize = VECTOR_BYTES / size_of::<T>();
 
-    /// Unless rustfft does better, as it does for complex lines whose length is made of twos and threes.
+    /// Unless rustfft does better, as it does for longer complex lines whose length is made of twos and threes.
     pub(super) fn new(n: usize, form: Form) -> Option<Self> {
         let len = form.core_len(n);
-        let suits = form.is_packed(n) || (form == Form::Complex && (len.is_multiple_of(5) || len.is_multiple_of(7)));
+        let is_awkward = len <= SHORT || len.is_multiple_of(5) || len.is_multiple_of(7);
+        let suits = form.is_packed(n) || (form == Form::Complex && is_awkward);
         if !suits || len < 2 || 2 * VECTOR_BYTES * len > MOST_BYTES {
             return None;
         }

@@ -13,12 +13,15 @@ const CACHE_LINE: usize = 64;
 const PREFETCH_DISTANCE: usize = 4096;
 
 /// An associative and commutative way to combine elements.
-pub(super) trait Folder {
+pub(super) trait Folder: Sized {
     type In: Copy;
     /// It starts with the result.
     type State: Copy;
     const RESULT: DType;
     const START: Self::State;
+    /// The compiler gives up on vectorising 64 of its merges side by side.
+    const COMPARES: bool = false;
+    const ACROSS: unsafe fn(*mut u8, &Leaf) = across::<Self>;
 
     fn lift(x: Self::In, center: Self::In, position: i64) -> Self::State;
     fn merge(a: Self::State, b: Self::State) -> Self::State;
@@ -35,8 +38,8 @@ pub(super) trait Folder {
         // Enough sums side by side to hide an addition's latency. They are added pairwise at the end.
         let (state, rest) = match size_of::<Self::State>() {
             1 | 2 => in_lanes::<Self, 128>(values, center),
-            4 => in_lanes::<Self, 64>(values, center),
-            8 => in_lanes::<Self, 32>(values, center),
+            4 if !Self::COMPARES => in_lanes::<Self, 64>(values, center),
+            4 | 8 => in_lanes::<Self, 32>(values, center),
             _ => in_lanes::<Self, 8>(values, center),
         };
         let (more, rest) = in_lanes::<Self, 8>(rest, center);
@@ -46,7 +49,7 @@ pub(super) trait Folder {
 
 /// Folds the whole groups of `LANES`, and returns the rest.
 #[inline(always)]
-fn in_lanes<F: Folder + ?Sized, const LANES: usize>(values: &[F::In], center: F::In) -> (F::State, &[F::In]) {
+fn in_lanes<F: Folder, const LANES: usize>(values: &[F::In], center: F::In) -> (F::State, &[F::In]) {
     let (groups, rest) = values.as_chunks::<LANES>();
     if groups.is_empty() {
         return (F::START, rest);
@@ -71,7 +74,7 @@ fn in_lanes<F: Folder + ?Sized, const LANES: usize>(values: &[F::In], center: F:
 }
 
 macro_rules! operators {
-    ($($name:ident: $start:ident, $merge:ident;)*) => {$(
+    ($($name:ident: $start:ident, $merge:ident, $compares:literal;)*) => {$(
         pub(super) struct $name<T>(PhantomData<T>);
 
         impl<T: Number> Folder for $name<T> {
@@ -79,6 +82,7 @@ macro_rules! operators {
             type State = T;
             const RESULT: DType = T::DTYPE;
             const START: T = T::$start;
+            const COMPARES: bool = $compares;
 
             #[inline(always)]
             fn lift(x: T, _: T, _: i64) -> T {
@@ -94,10 +98,10 @@ macro_rules! operators {
 }
 
 operators! {
-    Sum: ZERO, plus;
-    Prod: ONE, times;
-    Min: HIGHEST, lesser;
-    Max: LOWEST, greater;
+    Sum: ZERO, plus, false;
+    Prod: ONE, times, false;
+    Min: HIGHEST, lesser, true;
+    Max: LOWEST, greater, true;
 }
 
 struct Count;
@@ -162,6 +166,11 @@ struct Candidate<T> {
     value: T,
 }
 
+#[inline(always)]
+fn beats<T: Number, const GREATEST: bool>(x: T, y: T) -> bool {
+    (if GREATEST { y.is_below(x) } else { x.is_below(y) }) | (x.is_nan() & !y.is_nan())
+}
+
 /// The first position of what `F`, a minimum or a maximum, gives.
 struct Position<F, const GREATEST: bool>(PhantomData<F>);
 
@@ -170,6 +179,7 @@ impl<T: Number, F: Folder<In = T, State = T>, const GREATEST: bool> Folder for P
     type State = Candidate<T>;
     const RESULT: DType = DType::I64;
     const START: Candidate<T> = Candidate { position: i64::MAX, value: F::START };
+    const ACROSS: unsafe fn(*mut u8, &Leaf) = positions_across::<T, GREATEST>;
 
     #[inline(always)]
     fn lift(value: T, _: T, position: i64) -> Candidate<T> {
@@ -184,7 +194,7 @@ impl<T: Number, F: Folder<In = T, State = T>, const GREATEST: bool> Folder for P
     #[inline(always)]
     fn extend(earlier: Candidate<T>, later: Candidate<T>) -> Candidate<T> {
         let (x, y) = (later.value, earlier.value);
-        let wins = (if GREATEST { y.is_below(x) } else { x.is_below(y) }) | (x.is_nan() & !y.is_nan());
+        let wins = beats::<T, GREATEST>(x, y);
         let position = select_unpredictable(wins, later.position, earlier.position);
         Candidate { position, value: select_unpredictable(wins, x, y) }
     }
@@ -244,7 +254,7 @@ impl Folding {
 
     fn of<F: Folder>(input: DType) -> Self {
         let state_bytes = size_of::<F::State>();
-        Self { input, result: F::RESULT, state_bytes, along: along::<F>, across: across::<F>, merge: merge::<F> }
+        Self { input, result: F::RESULT, state_bytes, along: along::<F>, across: F::ACROSS, merge: merge::<F> }
     }
 }
 
@@ -310,6 +320,44 @@ unsafe fn across<F: Folder>(states: *mut u8, leaf: &Leaf) {
             }
         },
     );
+}
+
+/// [`across`], with the values and their steps kept apart so that they fill vectors. The leaf has a step or more.
+unsafe fn positions_across<T: Number, const GREATEST: bool>(states: *mut u8, leaf: &Leaf) {
+    const BATCH: usize = 1024;
+    let (leaf, mut values, mut steps) = (*leaf, [T::ZERO; BATCH], [0u32; BATCH]);
+    for results in (0..leaf.results).step_by(BATCH).map(|first| first..leaf.results.min(first + BATCH)) {
+        // SAFETY: by the contract.
+        let row =
+            |step: usize| unsafe { shared::<T>(leaf.values.offset(step as isize * leaf.pitch) as _, results.clone()) };
+        let (values, steps) = (&mut values[..results.len()], &mut steps[..results.len()]);
+        values.copy_from_slice(row(0));
+        steps.fill(0);
+        streamed(
+            #[inline(always)]
+            || {
+                // With one step at a time the compiler masks its stores, which is slow. A repeated step never wins.
+                for first in (1..leaf.steps).step_by(4) {
+                    let group: [_; 4] = array::from_fn(|i| (first + i).min(leaf.steps - 1));
+                    let rows = group.map(|step| &row(step)[..values.len()]);
+                    for (at, (value, step)) in values.iter_mut().zip(&mut *steps).enumerate() {
+                        let mut best = (*value, *step);
+                        for i in 0..4 {
+                            let wins = beats::<T, GREATEST>(rows[i][at], best.0);
+                            best.0 = select_unpredictable(wins, rows[i][at], best.0);
+                            best.1 = select_unpredictable(wins, group[i] as u32, best.1);
+                        }
+                        (*value, *step) = best;
+                    }
+                }
+            },
+        );
+        // SAFETY: likewise.
+        for ((state, &value), &step) in unsafe { elements(states as _, results) }.iter_mut().zip(&*values).zip(&*steps)
+        {
+            *state = Candidate { position: leaf.positions[0] + i64::from(step) * leaf.positions[1], value };
+        }
+    }
 }
 
 /// Both arrays hold `len` states of `F`, and are disjoint.
