@@ -173,7 +173,7 @@ def test_a_result_can_be_changed_in_place_before_the_backward_pass(torch_device)
 def test_attention_that_torch_spells_out_is_fused_again(dtype, torch_device):
     def function(q, k, v, mask):
         with nn.attention.sdpa_kernel(nn.attention.SDPBackend.MATH):
-            return F.scaled_dot_product_attention(q, k, v, mask)
+            return F.scaled_dot_product_attention(q, k, v, mask).relu()
 
     given = [
         *torch.randn(3, 2, 4, 9, 64, device=torch_device, dtype=dtype),
@@ -182,7 +182,7 @@ def test_attention_that_torch_spells_out_is_fused_again(dtype, torch_device):
     given[3][0, 0, 0] = False
     with ruda_torch.profile() as steps:
         assert_close(compiled(function)(*given), function(*given), 1e-5 if dtype == torch.float32 else 2e-2)
-    assert [step.operation for step in steps] == ["where", "attend"]
+    assert [step.operation for step in steps] == ["where", "attend", "relu"]
 
 
 def test_autocast(torch_device):

@@ -173,10 +173,13 @@ impl Pass<'_> {
                 .map(|own| applied(Where, own).filter(guard).map_or(own, |[.., x]| self.new.node(x)))?;
             let (scores, rank) = (softmax.inputs.first().copied()?, self.new.rank(weights));
             matches!(softmax.op, Op::Softmax { axis, log: false } if axis + 1 == rank).then_some(())?;
-            let masked = self.sole(scores).and_then(|sum| applied(Add, sum)).into_iter().flat_map(either);
+            // torch's guard reads the scores too.
+            let is_guarded = applied::<3>(Where, self.new.node(weights)).is_some();
+            let own = |x: Value| if x == scores && is_guarded { Some(self.new.node(x)) } else { self.sole(x) };
+            let masked = own(scores).and_then(|sum| applied(Add, sum)).into_iter().flat_map(either);
             masked.chain([[scores, Value::ABSENT]]).find_map(|[scaled, mask]| {
                 let (product, scale) = self.unscaled(scaled);
-                let [(q, q_scale), (keys, key_scale)] = bare(self.sole(product)?)?.map(|side| self.unscaled(side));
+                let [(q, q_scale), (keys, key_scale)] = bare(own(product)?)?.map(|side| self.unscaled(side));
                 let (whole, scale) = (self.new.spec(weights), scale * q_scale * key_scale);
                 let has_batch =
                     |x: Value| self.new.rank(x) == rank && self.new.shape(x)[..rank - 2] == whole.shape[..rank - 2];
