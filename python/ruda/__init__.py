@@ -2,6 +2,9 @@
 
 from typing import TYPE_CHECKING
 
+# The extension would import it at its first call, where a failure could not be an ordinary exception.
+import numpy as _numpy  # noqa: F401
+
 from ruda import _native, ascend
 from ruda._native import (
     Device,

@@ -3,6 +3,7 @@
 import os
 import pickle
 import signal
+import subprocess
 import threading
 from pathlib import Path
 
@@ -229,7 +230,7 @@ def test_a_file_of_format_1_runs_from_python_and_from_rust():
     file = HERE / "reduction.rudaop"
     assert te.BuiltOperator.load(file)(np.arange(6, dtype="float32").reshape(2, 3)).tolist() == [10, 100]
     if (program := HERE.parent.parent / "target/quick/examples/built_operator").exists():
-        assert os.popen(f"{program} {file}").read() == "[10.0, 100.0]\n"
+        assert subprocess.check_output([program, file], text=True) == "[10.0, 100.0]\n"
 
 
 @needs_tvm
