@@ -40,8 +40,6 @@ pub use cpu::gemm::{Panels, multiply_blocks};
 pub use cuda::gemm::{common_kernels, gathered::gathered_matmul, windowed::WindowedProduct};
 #[doc(hidden)]
 pub use gathered::can_gather;
-#[doc(hidden)]
-pub use gemm::lie_alike;
 pub use gemm::{Gemm, linear, matmul};
 pub use grouped::grouped_matmul;
 pub use int4::{Int4Parts, Int4Weight, int4_matmul, quantize_int4};

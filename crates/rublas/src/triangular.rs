@@ -2,7 +2,9 @@
 
 use std::ops::Range;
 
-use ruda_core::{DType, Device, Dims, Index, Kind, Layout, Named, Result, Scalar, broadcast_shapes, ensure, error};
+use ruda_core::{
+    DType, Device, Dims, Index, Kind, Layout, Named, Result, Scalar, broadcast_shapes, ensure, error, pieces,
+};
 use ruda_tensor::{Tensor, common_device};
 use ruprim::{Apply, Function};
 
@@ -151,7 +153,7 @@ impl<'a> Triangular<'a> {
         }
         // Each band of rows skips the zeros beside it.
         let band = n.div_ceil(8).next_multiple_of(128).max(if device == Device::Cpu { 128 } else { 1024 });
-        for rows in (0..n).step_by(band).map(|first| first..n.min(first + band)) {
+        for rows in pieces(0..n, band) {
             let steps = if lower { 0..rows.end } else { rows.start..n };
             let (left, right) = (block(&triangle, rows.clone(), steps.clone()), b.narrow(b.rank() - 2, steps));
             let alpha = if self.alpha.equals(1.0) { true.into() } else { self.alpha };

@@ -3,7 +3,7 @@
 use std::{any::Any, ptr};
 
 use parking_lot::Mutex;
-use ruda_core::{Block, BlockCache, ErrorKind, MemoryStats, Result, ensure, error};
+use ruda_core::{Block, ErrorKind, Ledger, MemoryStats, Result, ensure, error};
 
 use crate::{Event, Npu, Stream, acl::*, padded, runtime::acl};
 
@@ -19,16 +19,9 @@ pub(crate) type Owner = Box<dyn Any + Send + Sync>;
 
 #[derive(Default)]
 pub(crate) struct Pool {
-    state: Mutex<State>,
+    ledger: Mutex<Ledger>,
     /// Dead memory that streams may still be using.
     deferred: Mutex<Vec<(Vec<Event>, Owner)>>,
-}
-
-#[derive(Default)]
-struct State {
-    cache: BlockCache,
-    allocated: usize,
-    peak: usize,
 }
 
 /// A block that returns to the cache, for its own stream, when it is dropped.
@@ -40,9 +33,7 @@ pub(crate) struct Lease {
 impl Drop for Lease {
     fn drop(&mut self) {
         if self.npu.check_usable().is_ok() {
-            let mut state = self.npu.pool.state.lock();
-            state.allocated -= self.block.bytes;
-            state.cache.put(self.block);
+            self.npu.pool.ledger.lock().take_back(self.block);
         }
     }
 }
@@ -63,11 +54,9 @@ impl Npu {
         ensure!(bytes <= total, Memory, "cannot allocate {bytes} bytes on {device}, which has {total} in all");
         self.free_deferred();
         let (size, stream) = (block_size(bytes), stream.identity());
-        let cached = self.pool.state.lock().cache.take(size, stream);
+        let cached = self.pool.ledger.lock().cache.take(size, stream);
         let block = cached.map_or_else(|| self.allocate_fresh(bytes, stream), Ok)?;
-        let mut state = self.pool.state.lock();
-        state.allocated += block.bytes;
-        state.peak = state.peak.max(state.allocated);
+        self.pool.ledger.lock().lend(block);
         Ok(Lease { npu: self, block })
     }
 
@@ -100,9 +89,7 @@ impl Npu {
     /// What this device's tensors use.
     pub fn memory_stats(&self) -> MemoryStats {
         self.free_deferred();
-        let (state, mut stats) = (self.pool.state.lock(), MemoryStats::default());
-        (stats.allocated, stats.cached, stats.peak) = (state.allocated, state.cache.bytes(), state.peak);
-        stats
+        self.pool.ledger.lock().stats()
     }
 
     /// Waits for the device, and gives every free block back to ACL.
@@ -130,7 +117,7 @@ impl Npu {
     }
 
     fn trim_cache(&self, limit: usize) -> Result<()> {
-        let blocks = self.pool.state.lock().cache.trim(limit);
+        let blocks = self.pool.ledger.lock().cache.trim(limit);
         if blocks.is_empty() {
             return Ok(());
         }

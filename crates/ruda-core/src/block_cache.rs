@@ -78,6 +78,34 @@ impl BlockCache {
     }
 }
 
+/// A device's free blocks, and a count of those in use.
+#[derive(Debug, Default)]
+pub struct Ledger {
+    /// The free blocks.
+    pub cache: BlockCache,
+    allocated: usize,
+    peak: usize,
+}
+
+impl Ledger {
+    /// Counts a block, cached or fresh, as in use.
+    pub fn lend(&mut self, block: Block) {
+        self.allocated += block.bytes;
+        self.peak = self.peak.max(self.allocated);
+    }
+
+    /// Keeps a block that was lent for reuse.
+    pub fn take_back(&mut self, block: Block) {
+        self.allocated -= block.bytes;
+        self.cache.put(block);
+    }
+
+    /// The counts.
+    pub fn stats(&self) -> MemoryStats {
+        MemoryStats { allocated: self.allocated, cached: self.cache.bytes, peak: self.peak }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -89,6 +89,14 @@ impl Layout {
         self.shape.iter().copied().zip(self.strides.iter().copied())
     }
 
+    /// Whether the shapes are equal, and each element lies as far from the first in both.
+    #[doc(hidden)]
+    #[inline]
+    pub fn lies_like(&self, other: &Self) -> bool {
+        self.shape == other.shape
+            && self.axes().zip(&other.strides).all(|((len, ours), &theirs)| len <= 1 || ours == theirs)
+    }
+
     /// Whether the elements are in row-major order with no gaps.
     pub fn is_contiguous(&self) -> bool {
         self.size() == 0 || is_dense(self.axes().rev())

@@ -9,6 +9,7 @@ mod dtype;
 mod element;
 mod error;
 mod layout;
+mod pieces;
 mod scalar;
 mod usage;
 mod view;
@@ -26,10 +27,11 @@ pub use view::Index;
 #[doc(hidden)]
 pub use {
     axes::{Axes, Axis, merge_axes, nest_by_stride, offsets_at, step_count},
-    block_cache::{Block, BlockCache, size_class},
+    block_cache::{Block, BlockCache, Ledger, size_class},
     error::Named,
     layout::{Dims, MAX_RANK, Shape, Strides, broadcast_shapes},
     num_complex::Complex,
+    pieces::{piece, pieces},
     usage::Usage,
     view::resolve_axis,
 };

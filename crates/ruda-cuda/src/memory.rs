@@ -3,7 +3,7 @@
 use std::any::Any;
 
 use parking_lot::Mutex;
-use ruda_core::{Block, BlockCache, ErrorKind, MemoryStats, Result, ensure, error, size_class};
+use ruda_core::{Block, ErrorKind, Ledger, MemoryStats, Result, ensure, error, size_class};
 
 use crate::{Event, Gpu, Stream, driver::cu};
 
@@ -16,16 +16,9 @@ pub(crate) type Owner = Box<dyn Any + Send + Sync>;
 
 #[derive(Default)]
 pub(crate) struct Pool {
-    state: Mutex<State>,
+    ledger: Mutex<Ledger>,
     /// Dead memory that streams may still be using.
     deferred: Mutex<Vec<(Vec<Event>, Owner)>>,
-}
-
-#[derive(Default)]
-struct State {
-    cache: BlockCache,
-    allocated: usize,
-    peak: usize,
 }
 
 /// A block that returns to the cache, for its own stream, when it is dropped.
@@ -36,9 +29,7 @@ pub(crate) struct Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        let mut state = self.gpu.pool.state.lock();
-        state.allocated -= self.block.bytes;
-        state.cache.put(self.block);
+        self.gpu.pool.ledger.lock().take_back(self.block);
     }
 }
 
@@ -66,14 +57,12 @@ impl Gpu {
         ensure!(bytes <= total, Memory, "cannot allocate {bytes} bytes on {device}, which has {total} in all");
         self.pool.collect();
         let (bytes, stream) = (size_class(bytes), stream.handle());
-        let cached = self.pool.state.lock().cache.take(bytes, stream);
+        let cached = self.pool.ledger.lock().cache.take(bytes, stream);
         let block = match cached {
             Some(block) => block,
             None => Block { address: self.allocate_fresh(bytes)?, bytes, stream },
         };
-        let mut state = self.pool.state.lock();
-        state.allocated += bytes;
-        state.peak = state.peak.max(state.allocated);
+        self.pool.ledger.lock().lend(block);
         Ok(Lease { gpu: self, block })
     }
 
@@ -101,9 +90,7 @@ impl Gpu {
     /// What this GPU's tensors use.
     pub fn memory_stats(&self) -> MemoryStats {
         self.pool.collect();
-        let (state, mut stats) = (self.pool.state.lock(), MemoryStats::default());
-        (stats.allocated, stats.cached, stats.peak) = (state.allocated, state.cache.bytes(), state.peak);
-        stats
+        self.pool.ledger.lock().stats()
     }
 
     /// Waits for the GPU, and gives every free block back to the driver.
@@ -113,7 +100,7 @@ impl Gpu {
     }
 
     fn trim_cache(&self, limit: usize) -> Result<()> {
-        let blocks = self.pool.state.lock().cache.trim(limit);
+        let blocks = self.pool.ledger.lock().cache.trim(limit);
         if blocks.is_empty() {
             return Ok(());
         }

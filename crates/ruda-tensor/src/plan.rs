@@ -26,9 +26,8 @@ impl PlannedOperand {
         let Self { layout, dtype, device } = self;
         ensure!(operand.device() == *device, Value, "{name} is on {} and the plan is for {device}", operand.device());
         ensure!(operand.dtype() == *dtype, Type, "{name} is {} and the plan is for {dtype}", operand.dtype());
-        let same_step = |((len, actual), (_, planned))| len <= 1 || actual == planned;
         ensure!(
-            operand.shape() == layout.shape() && operand.layout().axes().zip(layout.axes()).all(same_step),
+            operand.layout().lies_like(layout),
             Value,
             "{name} has shape {:?} and strides {:?}; the plan is for {:?} and {:?}",
             operand.shape(),

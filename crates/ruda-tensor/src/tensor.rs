@@ -144,10 +144,12 @@ impl Tensor {
 
     /// Whether each element of one is the same element of the other.
     pub fn is_same_view(&self, other: &Self) -> bool {
-        let same_step = |((len, ours), (_, theirs))| len == 1 || ours == theirs;
-        (self.device, self.address, self.dtype, self.shape())
-            == (other.device, other.address, other.dtype, other.shape())
-            && self.layout.axes().zip(other.layout.axes()).all(same_step)
+        self.address == other.address && self.lies_like(other)
+    }
+
+    /// Whether each element of one is the same distance from that of the other.
+    pub fn lies_like(&self, other: &Self) -> bool {
+        (self.device, self.dtype) == (other.device, other.dtype) && self.layout.lies_like(&other.layout)
     }
 
     /// Orders the next work on `stream`, which reads this tensor, after the last write to it.

@@ -2,7 +2,7 @@
 
 use std::{mem::MaybeUninit, slice, sync::OnceLock};
 
-use ruda_core::{DType, Kind, Result, error};
+use ruda_core::{DType, Kind, Result, error, piece};
 use ruda_cpu::{simd::prefetch, try_parallel_for, vectorized};
 use ruda_tensor::{
     Tensor,
@@ -33,7 +33,7 @@ pub(crate) fn run(measure: Measure, x: &Tensor, out: &Tensor) -> Result<()> {
     states.resize_with(tasks, OnceLock::new);
     try_parallel_for(states.len(), |task| {
         let mut buffer = [MaybeUninit::<f64>::uninit(); 2 * RUN];
-        let each = (task * TASK..len.min((task + 1) * TASK)).step_by(RUN).map(|first| {
+        let each = piece(task, TASK, len).step_by(RUN).map(|first| {
             let (count, start) = (RUN.min(len - first), x.address() as *mut u8);
             let source =
                 Run { start: start.wrapping_offset(first as isize * stride * x.dtype().size() as isize), stride };

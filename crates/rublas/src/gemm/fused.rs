@@ -6,13 +6,6 @@ use ruda_tensor::Tensor;
 use super::{Gemm, Problem};
 use crate::{Panels, cpu};
 
-/// Whether each element of one is the same distance from that of the other.
-pub fn lie_alike(a: &Tensor, b: &Tensor) -> bool {
-    let same_step = |((len, ours), (_, theirs))| len == 1 || ours == theirs;
-    (a.device(), a.dtype(), a.shape()) == (b.device(), b.dtype(), b.shape())
-        && a.layout().axes().zip(b.layout().axes()).all(same_step)
-}
-
 /// In bytes.
 pub(crate) fn distance(from: &Tensor, to: &Tensor) -> isize {
     to.address().wrapping_sub(from.address()) as isize
@@ -25,7 +18,7 @@ impl Gemm<'_> {
     pub fn run_fused(self, panels: Option<&Panels>, residual: Option<&Tensor>, out: &Tensor) -> Result<()> {
         let call = Gemm { out: Some(out), ..self };
         let checked = call.check()?;
-        let fits = |residual: &Tensor| lie_alike(residual, out) && !residual.may_overlap(out);
+        let fits = |residual: &Tensor| residual.lies_like(out) && !residual.may_overlap(out);
         let is_apart = !call.clobbers_an_operand(out) && !matches!(out.device(), Device::Ascend(_));
         ensure!(is_apart && residual.is_none_or(fits), Value, "{out:?} cannot take this product");
         if out.size() == 0 {

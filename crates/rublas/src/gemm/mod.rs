@@ -10,7 +10,6 @@ use check::Checked;
 pub(crate) use check::sum_dtype;
 #[cfg(feature = "cuda")]
 pub(crate) use fused::distance;
-pub use fused::lie_alike;
 pub(crate) use problem::{Matrix, Problem};
 use ruda_core::{Backend, DType, Device, Named, Result, Scalar, Support};
 use ruda_tensor::{Detour, Tensor};

@@ -38,10 +38,6 @@ fn ordered(shape: &[usize], order: &[usize]) -> Result<Layout> {
     Layout::new(shape.into(), (0..shape.len()).map(stride).collect())
 }
 
-fn lie_alike(a: &Layout, b: &Layout) -> bool {
-    a.axes().zip(b.strides()).all(|((len, ours), &theirs)| len == 1 || ours == theirs)
-}
-
 impl Plan {
     pub(crate) fn new(
         graph: &Graph,
@@ -140,7 +136,7 @@ impl Lowering<'_> {
 
     /// The slot, or a copy if it lies otherwise.
     fn laid(&mut self, source: Slot, layout: &Layout, name: &str) -> Slot {
-        if lie_alike(&source.layout, layout) {
+        if source.layout.lies_like(layout) {
             return source;
         }
         let copy = self.new_slot(layout.clone(), source.dtype);
@@ -190,7 +186,7 @@ impl Lowering<'_> {
                 (Value { node: index, port }, ordered(&spec.shape, &self.order(node, spec, &inputs))?);
             let takes_any = node.op.is_elementwise() || matches!(node.op, Op::Concatenate(_));
             let given =
-                wanted.iter().find(|(own, slot)| *own == value && (takes_any || lie_alike(&slot.layout, &layout)));
+                wanted.iter().find(|(own, slot)| *own == value && (takes_any || slot.layout.lies_like(&layout)));
             outputs.push(given.map_or_else(|| self.new_slot(layout, spec.dtype), |given| given.1.clone()));
             self.slots.insert(value, outputs[port].clone());
         }

@@ -35,8 +35,7 @@ fn for_each_chunk(problem: &Problem, visit: impl Fn(&Chunk) -> Result<()>) -> Re
     let is_banded = problem.band.low > -(queries as isize) || problem.band.high < keys as isize;
     let rows = (CHUNK_SCORES / keys.max(1)).max(FEWEST_ROWS) / group.max(1);
     let height = queries.min(rows).min(if is_banded { BANDED_QUERIES } else { usize::MAX }).max(1);
-    let pieces =
-        |len: usize, step: usize| (0..len).step_by(step.max(1)).map(move |first| first..len.min(first + step.max(1)));
+    let pieces = |len: usize, step: usize| ruda_core::pieces(0..len, step.max(1));
     for batches in pieces(batches, rows / height / key_heads.max(1)).filter(|_| heads > 0 && queries > 0) {
         for (key_heads, queries) in pieces(key_heads, rows / height)
             .flat_map(|heads| pieces(queries, height).map(move |queries| (heads.clone(), queries)))

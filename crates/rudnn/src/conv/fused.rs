@@ -1,6 +1,6 @@
 //! What a network's runner adds to a convolution: a residual, and a weight that has been laid out once.
 
-use rublas::{Panels, arrays::shaped, lie_alike};
+use rublas::{Panels, arrays::shaped};
 use ruda_core::{DType, Result, ensure};
 use ruda_tensor::{Tensor, check_output};
 
@@ -62,7 +62,7 @@ impl Convolution {
         let fits = !self.transposed && out.dtype() == checked.dtype() && wanted == panels.map(Panels::shape);
         let is_apart = inputs.all(|x| x.device() == out.device() && !x.may_overlap(out));
         ensure!(
-            fits && is_apart && residual.is_none_or(|x| lie_alike(x, out)),
+            fits && is_apart && residual.is_none_or(|x| x.lies_like(out)),
             Value,
             "{out:?} cannot take this result"
         );

@@ -23,15 +23,3 @@ trait Wide: ruda_cpu::math::Real + ruda_core::Element + Send + Sync {}
 
 impl Wide for f32 {}
 impl Wide for f64 {}
-
-/// Piece `index` of a length.
-#[inline]
-fn piece(index: usize, step: usize, len: usize) -> std::ops::Range<usize> {
-    len.min(index * step)..len.min((index + 1) * step)
-}
-
-/// A range, in pieces.
-#[inline]
-fn pieces(range: std::ops::Range<usize>, step: usize) -> impl Iterator<Item = std::ops::Range<usize>> + Clone {
-    range.clone().step_by(step).map(move |first| first..range.end.min(first + step))
-}

@@ -2,7 +2,7 @@
 
 use std::{array, hint::select_unpredictable, marker::PhantomData};
 
-use ruda_core::{DType, Element, c64, c128};
+use ruda_core::{DType, Element, c64, c128, pieces};
 use ruda_cpu::{simd::prefetch, streamed};
 
 use super::{elements, loops::Flag, number::Number, shared};
@@ -326,7 +326,7 @@ unsafe fn across<F: Folder>(states: *mut u8, leaf: &Leaf) {
 unsafe fn positions_across<T: Number, const GREATEST: bool>(states: *mut u8, leaf: &Leaf) {
     const BATCH: usize = 1024;
     let (leaf, mut values, mut steps) = (*leaf, [T::ZERO; BATCH], [0u32; BATCH]);
-    for results in (0..leaf.results).step_by(BATCH).map(|first| first..leaf.results.min(first + BATCH)) {
+    for results in pieces(0..leaf.results, BATCH) {
         // SAFETY: by the contract.
         let row =
             |step: usize| unsafe { shared::<T>(leaf.values.offset(step as isize * leaf.pitch) as _, results.clone()) };

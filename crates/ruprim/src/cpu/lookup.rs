@@ -2,11 +2,11 @@
 
 use std::ops::{Range, RangeInclusive};
 
-use ruda_core::{Axes, Axis, Result, c128, offsets_at, step_count};
+use ruda_core::{Axes, Axis, Result, c128, offsets_at, piece, step_count};
 use ruda_cpu::{num_threads, try_parallel_for};
 use ruda_tensor::{Tensor, cpu::TASK_BYTES};
 
-use super::{number::Number, piece};
+use super::number::Number;
 use crate::{
     Reduce, Reduction,
     lookup::{Fault, Lookup, bad_index},

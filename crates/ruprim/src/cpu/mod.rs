@@ -52,12 +52,6 @@ fn block(tensor: &Tensor, strides: [isize; 2]) -> Block {
     Block { start: tensor.address() as _, dtype: tensor.dtype(), strides }
 }
 
-/// Piece `index` of `0..len`, when that is cut into pieces of `size`.
-#[inline]
-fn piece(index: usize, size: usize, len: usize) -> Range<usize> {
-    index * size..len.min((index + 1) * size)
-}
-
 /// A vector of defaults, or an error if there is no memory for it.
 fn zeroed<T: Clone + Default>(len: usize) -> Result<Vec<T>> {
     let mut values = Vec::new();

@@ -2,11 +2,11 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use ruda_core::{DType, Result};
+use ruda_core::{DType, Result, piece};
 use ruda_cpu::try_parallel_for;
 use ruda_tensor::Tensor;
 
-use super::{elements, loops::Flag, piece, shared};
+use super::{elements, loops::Flag, shared};
 
 const TASK_ELEMENTS: usize = 64 << 10;
 

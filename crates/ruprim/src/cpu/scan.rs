@@ -11,7 +11,7 @@ use std::{
     thread,
 };
 
-use ruda_core::{Axes, Axis, DType, Result, offsets_at, step_count};
+use ruda_core::{Axes, Axis, DType, Result, offsets_at, piece, step_count};
 use ruda_cpu::{num_threads, parallel_for, streamed, try_parallel_for, with_scratch};
 use ruda_tensor::{Tensor, cpu::Block};
 
@@ -19,7 +19,7 @@ use super::{
     block, elements,
     fold::{Folder, Max, Min, Prod, Sum},
     number::Number,
-    piece, segment, shared,
+    segment, shared,
 };
 use crate::{job::Workspace, reduce::Fold, scan::Problem};
 

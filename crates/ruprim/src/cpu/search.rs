@@ -2,11 +2,11 @@
 
 use std::{array, hint::select_unpredictable};
 
-use ruda_core::{Result, with_element};
+use ruda_core::{Result, piece, with_element};
 use ruda_cpu::try_parallel_for;
 use ruda_tensor::Tensor;
 
-use super::{elements, key::Keyed, piece};
+use super::{elements, key::Keyed};
 use crate::Side;
 
 const TASK_VALUES: usize = 2048;

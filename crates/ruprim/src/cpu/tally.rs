@@ -2,11 +2,11 @@
 
 use std::sync::Mutex;
 
-use ruda_core::{Element, Result};
+use ruda_core::{Element, Result, piece};
 use ruda_cpu::{num_threads, try_parallel_for};
 use ruda_tensor::{Tensor, cpu::Block};
 
-use super::{block, elements, piece, shared, zeroed};
+use super::{block, elements, shared, zeroed};
 
 /// The elements that are cast at a time, and the fewest that are worth a thread.
 const BATCH: usize = 1024;

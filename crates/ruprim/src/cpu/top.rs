@@ -1,13 +1,13 @@
 //! The first few of each row. A bound on the last of them keeps most elements out by a vectorised test.
 
-use ruda_core::{DType, Result, with_element};
+use ruda_core::{DType, Result, piece, with_element};
 use ruda_cpu::{streamed, try_parallel_ranges};
 use ruda_tensor::Tensor;
 
 use super::{
     elements,
     key::{Key, KeyMaker, make_keys},
-    piece, zeroed,
+    zeroed,
 };
 use crate::sort::Problem;
 

@@ -59,12 +59,6 @@ pub(crate) unsafe fn own<T: Element>(x: &Tensor, range: Range<usize>) -> &mut [T
     unsafe { slice::from_raw_parts_mut(first_element::<T>(x).add(range.start), range.len()) }
 }
 
-/// Piece `index` of a length.
-#[inline]
-fn piece(index: usize, step: usize, len: usize) -> Range<usize> {
-    len.min(index * step)..len.min((index + 1) * step)
-}
-
 /// Between two offsets.
 #[inline(always)]
 fn span<I: Index>(offsets: &[I], row: usize) -> Range<usize> {

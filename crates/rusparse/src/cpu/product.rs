@@ -3,14 +3,14 @@
 use std::{ops::Range, ptr};
 
 use num_traits::{One, Zero};
-use ruda_core::{Device, Element, Result};
+use ruda_core::{Device, Element, Result, piece};
 use ruda_cpu::{streamed, try_parallel_for};
 use ruda_tensor::Tensor;
 
 use super::{
     arrays, elements, first_element,
     number::{Index, Number, Value},
-    own, piece, rows_within, span,
+    own, rows_within, span,
     terms::{Sink, Terms},
 };
 use crate::{compressed::Compressed, entries::Entries, matrix::Ell, product::Operands};

@@ -1,13 +1,13 @@
 //! A dense product, at some entries alone.
 
-use ruda_core::Result;
+use ruda_core::{Result, piece};
 use ruda_cpu::{simd::prefetch, streamed, try_parallel_for};
 use ruda_tensor::Tensor;
 
 use super::{
     elements,
     number::{Index, Number},
-    own, piece,
+    own,
 };
 use crate::entries::Entries;
 

@@ -1,10 +1,10 @@
 //! The steps of conversions that counting does better than sorting and searching.
 
-use ruda_core::{DType, Device, Result};
+use ruda_core::{DType, Device, Result, piece};
 use ruda_cpu::try_parallel_for;
 use ruda_tensor::Tensor;
 
-use super::{Index, elements, own, piece, rows_within, span};
+use super::{Index, elements, own, rows_within, span};
 use crate::entries::Entries;
 
 const TASK_STEPS: usize = 1 << 16;

@@ -1,12 +1,12 @@
 //! Substitution. Each row waits for the last, so only the columns of `b` are shared between threads.
 
-use ruda_core::Result;
+use ruda_core::{Result, piece};
 use ruda_cpu::{streamed, try_parallel_for};
 
 use super::{
     arrays, elements, first_element,
     number::{Index, Number, Value},
-    own, piece, span,
+    own, span,
 };
 use crate::{
     compressed::{Compressed, Diagonal},

@@ -1,10 +1,10 @@
 //! Tridiagonal systems, by elimination with partial pivoting.
 
-use ruda_core::{DType, Result};
+use ruda_core::{DType, Result, piece};
 use ruda_cpu::try_parallel_for;
 use ruda_tensor::Tensor;
 
-use super::{number::Number, own, piece};
+use super::{number::Number, own};
 use crate::tridiagonal::singular;
 
 const TASK_ROWS: usize = 1 << 13;

@@ -21,7 +21,7 @@ use block::{Blocking, SUMS_BYTES};
 pub(crate) use config::Config;
 use microkernel::Finish;
 pub use panels::Panels;
-use ruda_core::{Axes, Result};
+use ruda_core::{Axes, Result, piece};
 use ruda_cpu::{Isa, free_threads, parallel_for, with_scratch};
 use ruda_tensor::cpu::Block;
 
@@ -191,7 +191,6 @@ impl<'a> Job<'a> {
             let (down, across) = (m.div_ceil(rows), n.div_ceil(columns));
             let group = if down * across == 1 { products.div_ceil(16 * self.threads) } else { 1 };
             parallel_for(self.threads, products.div_ceil(group) * down * across, |task| {
-                let piece = |index: usize, step: usize, len: usize| index * step..len.min((index + 1) * step);
                 let products = piece(task / across / down, group, products);
                 run_task(products, piece(task / across % down, rows, m), piece(task % across, columns, n));
             });

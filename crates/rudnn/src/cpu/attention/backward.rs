@@ -1,7 +1,7 @@
 //! The backward pass. A task has some of one key head's keys, and sums its own share of the queries' gradients.
 
 use rublas::multiply_blocks;
-use ruda_core::{Index, Result};
+use ruda_core::{Index, Result, pieces};
 use ruda_cpu::{math::decay, try_parallel_for, vectorized, vectorized_with};
 use ruda_tensor::Tensor;
 use ruprim::{Reduce, Reduction};
@@ -13,7 +13,6 @@ use crate::{
         Wide,
         buffers::{as_rows, with_buffers},
         lanes::{sum, update},
-        pieces,
     },
 };
 

@@ -7,7 +7,7 @@ use rublas::{
     arrays::{lifted, swapped, widened},
     multiply_blocks,
 };
-use ruda_core::{Index, Result};
+use ruda_core::{Index, Result, piece, pieces};
 use ruda_cpu::try_parallel_for;
 use ruda_tensor::{Tensor, cpu::Block};
 
@@ -17,7 +17,6 @@ use crate::{
     cpu::{
         Wide,
         buffers::{as_rows, with_buffers},
-        piece, pieces,
     },
     rows::{RowFunction, Rows},
 };

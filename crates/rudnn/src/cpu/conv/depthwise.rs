@@ -3,7 +3,7 @@
 use std::{ops::Range, slice};
 
 use rublas::arrays::shaped;
-use ruda_core::Result;
+use ruda_core::{Result, piece, pieces};
 use ruda_cpu::{try_parallel_for, vectorized};
 use ruda_tensor::Tensor;
 use ruprim::{Reduce, Reduction};
@@ -15,7 +15,6 @@ use crate::{
         Wide,
         buffers::{as_rows, with_buffers},
         lanes::update,
-        piece, pieces,
     },
     images::{dense, spatial},
 };

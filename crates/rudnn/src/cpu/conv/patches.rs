@@ -3,7 +3,7 @@
 use std::{ops::Range, ptr};
 
 use rublas::{arrays::shaped, multiply_blocks};
-use ruda_core::Result;
+use ruda_core::{Result, piece, pieces};
 use ruda_cpu::{free_threads, try_parallel_for};
 use ruda_tensor::{Tensor, cpu::Block};
 use ruprim::{Reduce, Reduction};
@@ -14,7 +14,6 @@ use crate::{
     cpu::{
         Wide,
         buffers::{as_rows, padded_pitch, with_buffers},
-        piece, pieces,
     },
     images::{by_pixel, dense, spatial},
 };

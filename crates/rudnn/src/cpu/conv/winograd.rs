@@ -7,7 +7,7 @@ use std::{
 };
 
 use rublas::{Gemm, Panels, arrays::shaped, multiply_blocks};
-use ruda_core::{DType, Result};
+use ruda_core::{DType, Result, piece};
 use ruda_cpu::{free_threads, try_parallel_for, vectorized};
 use ruda_tensor::{Tensor, cpu::Block};
 
@@ -18,7 +18,6 @@ use crate::{
         Wide,
         buffers::{as_rows, padded_pitch, with_buffers},
         lanes::{LANES, sum},
-        piece,
     },
     images::{by_pixel, dense, spatial},
 };

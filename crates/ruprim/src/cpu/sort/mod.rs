@@ -45,7 +45,7 @@ pub(crate) fn sort(problem: &Problem, x: &Tensor, out: &Tensor, workspace: &Work
 fn for_each_batch(problem: &Problem, task: impl Fn(std::ops::Range<usize>) -> Result<()> + Sync) -> Result<()> {
     let Problem { rows, len, .. } = *problem;
     let batch = (TASK_ELEMENTS / len).max(1) * len;
-    let run = |index| task(super::piece(index, batch, rows * len));
+    let run = |index| task(ruda_core::piece(index, batch, rows * len));
     if len > 2 * TASK_ELEMENTS && rows < 4 * ruda_cpu::num_threads()? {
         return (0..rows).try_for_each(run);
     }
@@ -56,7 +56,7 @@ fn for_each_batch(problem: &Problem, task: impl Fn(std::ops::Range<usize>) -> Re
 fn for_each_piece<W: Send>(words: &mut [W], task: impl Fn(usize, &mut [W]) + Sync) -> Result<()> {
     let (address, len) = (words.as_mut_ptr() as usize, words.len());
     ruda_cpu::try_parallel_for(len.div_ceil(2 * TASK_ELEMENTS), |index| {
-        let piece = super::piece(index, 2 * TASK_ELEMENTS, len);
+        let piece = ruda_core::piece(index, 2 * TASK_ELEMENTS, len);
         // SAFETY: each task has its own piece of the slice.
         task(piece.start, unsafe { super::elements(address, piece) });
         Ok(())

@@ -1,0 +1,15 @@
+//! Cutting a range of positions into pieces of one size. The last may be shorter.
+
+use std::ops::Range;
+
+/// Piece `index` of `0..len`, which is empty if it lies past the end.
+#[inline]
+pub fn piece(index: usize, size: usize, len: usize) -> Range<usize> {
+    len.min(index * size)..len.min((index + 1) * size)
+}
+
+/// Every piece, in order.
+#[inline]
+pub fn pieces(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> + Clone {
+    range.clone().step_by(size).map(move |first| first..range.end.min(first + size))
+}
