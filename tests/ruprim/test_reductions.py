@@ -93,6 +93,16 @@ def test_shapes_beyond_one_part(device, name, shape):
         assert_reduction(name, values, place(values, device, layout), axis=axis)
 
 
+@pytest.mark.parametrize("dtype", ["bool", "float32"])
+@pytest.mark.parametrize("place_of_exception", [None, 0, 70_000, -1])
+def test_one_element_settles_a_long_any_or_all(device, dtype, place_of_exception):
+    for usual, name in itertools.product([0, 1], ["any", "all", "min", "max"]):
+        values = np.full(300_000, usual, dtype)
+        if place_of_exception is not None:
+            values[place_of_exception] = 1 - usual
+        assert_reduction(name, values, place(values, device), keepdims=bool(usual))
+
+
 def test_long_sums_stay_accurate_along_every_axis(device):
     for shape, axis in [((1_000_000, 2), 0), ((1_000_000, 16), 0), ((2, 1_000_000), 1)]:
         sums = ruprim.sum(ruda.full(shape, 0.1, "float32", device), axis).numpy()

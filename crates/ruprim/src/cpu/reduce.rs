@@ -3,9 +3,12 @@
 //! The results are cut into tiles, and the steps into leaves. A leaf gives a state for each result of its tile, and
 //! the leaves' states are merged pairwise. How they are cut depends on the problem alone, and so does every sum.
 
-use std::ops::Range;
+use std::{
+    ops::Range,
+    sync::atomic::{AtomicBool, Ordering},
+};
 
-use ruda_core::{Axes, Axis, DType, Result, offsets_at, step_count};
+use ruda_core::{Axes, Axis, DType, Result, offsets_at, piece, step_count};
 use ruda_cpu::{SCRATCH_BYTES, try_parallel_for, with_scratch};
 use ruda_tensor::{Tensor, cpu::Block};
 
@@ -13,11 +16,10 @@ use super::{
     block, elements,
     expression::Routine,
     fold::{Folding, Leaf},
-    piece,
 };
 use crate::{
     job::Workspace,
-    reduce::{Pass, distance},
+    reduce::{Fold, Pass, distance},
 };
 
 /// The most elements in a leaf that passes through the buffer, and in a task.
@@ -113,6 +115,16 @@ impl<'a> Plan<'a> {
 
     fn parts(&self) -> usize {
         self.leaves.count().div_ceil(self.part_leaves)
+    }
+
+    /// If the one result is `any` or `all`, the answer that a single part can settle.
+    fn decisive(&self) -> Option<bool> {
+        let is_one_truth = self.folding.input == DType::Bool && step_count(&self.pass.kept) == 1;
+        match self.pass.fold {
+            Fold::Max if is_one_truth => Some(true),
+            Fold::Min if is_one_truth => Some(false),
+            _ => None,
+        }
     }
 
     fn tile_bytes(&self) -> usize {
@@ -242,7 +254,11 @@ pub(crate) fn run(
     let partial = |part: usize, tile: usize| (partials + (part * tiles + tile) * plan.tile_bytes()) as *mut u8;
     let group =
         (TASK_ELEMENTS / (plan.tiles.side * plan.leaves.side * plan.part_leaves.min(plan.leaves.count()))).max(1);
+    let (decisive, is_settled) = (plan.decisive().filter(|_| parts > 1), AtomicBool::new(false));
     try_parallel_for((parts * tiles).div_ceil(group), |task| {
+        if is_settled.load(Ordering::Relaxed) {
+            return Ok(());
+        }
         with_scratch(|scratch| {
             for (part, tile) in piece(task, group, parts * tiles).map(|index| (index / tiles, index % tiles)) {
                 let (([from, to], width), leaves) =
@@ -258,6 +274,9 @@ pub(crate) fn run(
                         1 => plan.finish(plan.target(out).offset(to), width, scratch),
                         _ => partial(part, tile).copy_from_nonoverlapping(scratch.add(STACK_AT), plan.tile_bytes()),
                     }
+                    if decisive.is_some_and(|answer| answer == (scratch.add(STACK_AT).read() != 0)) {
+                        is_settled.store(true, Ordering::Relaxed);
+                    }
                 }
             }
         })
@@ -265,13 +284,17 @@ pub(crate) fn run(
     if parts == 1 {
         return Ok(());
     }
+    let answer = decisive.filter(|_| is_settled.into_inner());
     with_scratch(|scratch| {
         for (tile, ([_, to], width)) in (0..tiles).map(|tile| (tile, plan.tiles.at(tile))) {
-            // SAFETY: every part is written, and the threads are done.
+            // SAFETY: every part is written unless there is an answer, and the threads are done.
             unsafe {
                 let produce =
                     |part, states: *mut u8| states.copy_from_nonoverlapping(partial(part, tile), plan.tile_bytes());
-                plan.cascade(scratch.add(STACK_AT), width, parts, produce);
+                match answer {
+                    Some(answer) => scratch.add(STACK_AT).write(answer.into()),
+                    None => plan.cascade(scratch.add(STACK_AT), width, parts, produce),
+                }
                 plan.finish(plan.target(out).offset(to), width, scratch);
             }
         }
