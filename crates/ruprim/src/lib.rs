@@ -22,7 +22,7 @@ macro_rules! dispatch {
             ruda_core::Device::Cpu => $crate::cpu::$module::$function($($argument),*),
             #[cfg(feature = "cuda")]
             ruda_core::Device::Cuda(_) => $crate::cuda::$module::$function($($argument),*),
-#[cfg(feature = "ascend")]
+            #[cfg(feature = "ascend")]
             ruda_core::Device::Ascend(_) => Err(ruda_tensor::ascend::declined("it")),
             other => Err(other.not_built()),
         }
