@@ -60,11 +60,13 @@ install: .venv/build.stamp
 	$(BIN)/maturin build --locked --profile $(PROFILE) --interpreter $(BIN)/python --out target/wheel
 	$(BIN)/pip install --quiet --force-reinstall --no-deps target/wheel/*.whl
 
-# zig links against an old glibc, whatever this host has.
+# zig links against an old glibc, whatever this host has. Its own unwinder would crash under glibc's, by which an
+# exiting Python ends its daemon threads, so the extension takes libgcc's too.
 wheel: .venv/build.stamp
 	rm -rf dist
 	$(BIN)/pip install --quiet "ziglang==0.17.*"
-	PATH="$(abspath $(BIN)):$$PATH" maturin build --locked --release --zig --compatibility manylinux2014 --out dist
+	PATH="$(abspath $(BIN)):$$PATH" maturin build --locked --release --zig --compatibility manylinux2014 --out dist \
+		-- --codegen link-arg="$$(cc -print-file-name=libgcc_s.so.1)"
 	$(BIN)/maturin sdist --out dist
 	test "$$(cat dist/*.whl | wc -c)" -le 20000000
 
