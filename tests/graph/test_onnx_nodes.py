@@ -11,7 +11,7 @@ import pytest
 import ruda
 from helpers import DTYPES
 
-onnx = pytest.importorskip("onnx")
+onnx = pytest.importorskip("onnx", "1.24")
 
 
 # The tensor cores take the weights in float16, and a few results end up to two of its steps from the expected ones.

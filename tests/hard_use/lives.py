@@ -245,8 +245,11 @@ def looping(setting):
 
 def interrupted(setting):
     """Ctrl-C ends a solver or a model that would run for many minutes. They work afterwards, and in a handler."""
-    a = rusparse.asmatrix(random((300, 300), "float64"), device=setting.device)
-    run, b = long_model(setting, 2000), setting.put(np.ones(300))
+    # Second differences, which take half as many iterations as they have rows.
+    rows, ones = np.arange(1 << 20), np.ones(1 << 20)
+    places = (np.r_[rows, rows[1:], rows[:-1]], np.r_[rows, rows[:-1], rows[1:]])
+    a = rusparse.coo_matrix((np.r_[2 * ones, -ones[1:], -ones[1:]], places), device=setting.device)
+    run, b = long_model(setting, 2000), setting.put(ones)
     large = setting.put(random((1024, 1024), "float32"))
     for work in [lambda: rusparse.cg(a, b, rtol=0, maxiter=2**60), lambda: run.func({"x": large})]:
         signal.signal(signal.SIGALRM, signal.default_int_handler)
