@@ -7,6 +7,7 @@ import numpy as np
 
 import ruda
 import rudnn
+import rurand
 
 Tensor = ruda.Tensor
 
@@ -49,7 +50,6 @@ def _arguments(name: str, x: Tensor, y: Tensor) -> tuple[Any, ...]:
         "batch_norm": (x, y[0], abs(y[-1]), y[0], y[-1]),
         "group_norm": (x[None], 1, y[:, 0], y[:, -1]),
         "swiglu": (x, y),
-        "dropout": (x, 1.0),
         "rope": (x, y[:, : width // 2], y[:, : width // 2]),
         "embedding": (_first(x), y),
         "cross_entropy": (x, _first(x)),
@@ -69,7 +69,9 @@ def call_of(name: str) -> Callable[[Tensor, Tensor], Any]:
             output = getattr(rudnn, forward)(*arguments)
             output = output[0] if isinstance(output, tuple) else output
             arguments = ((ruda.arange(output.size) % 7 - 2).reshape(output.shape).astype(output.dtype), *arguments)
-        result = getattr(rudnn, name)(*(one.to(x.device) if isinstance(one, Tensor) else one for one in arguments))
+        options = {"generator": rurand.Generator(0)} if forward == "dropout" else {}
+        operands = (one.to(x.device) if isinstance(one, Tensor) else one for one in arguments)
+        result = getattr(rudnn, name)(*operands, **options)
         return tuple(one for one in result if one is not None) if isinstance(result, tuple) else result
 
     return _append if name == "paged_append" else call
