@@ -102,6 +102,19 @@ def test_exit_with_live_tensors(device):
     assert run_python(script=script, PYTHONWARNINGS="ignore::UserWarning").stderr == ""
 
 
+def test_exit_while_threads_compile(tmp_path):
+    script = """
+        import itertools, threading, time, ruda
+        def compile_for_ever(thread):
+            for turn in itertools.count():
+                ruda.Kernel.precompile(f"__global__ void k(double* x) {{ *x = pow(*x, {turn}.{thread}); }}", "k", "sm_80")
+        for thread in range(4):
+            threading.Thread(target=compile_for_ever, args=(thread,), daemon=True).start()
+        time.sleep(0.3)
+    """
+    assert [run_python(script=script, RUDA_CACHE_DIR=tmp_path / str(life)).stderr for life in range(5)] == [""] * 5
+
+
 def test_devices_describe_themselves(device):
     described = ruda.Device(device)
     assert ruda.devices()[0] == "cpu"

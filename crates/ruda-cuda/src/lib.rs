@@ -22,7 +22,7 @@ pub use fault::{Fault, Reporter};
 pub use function::{Argument, Function, KernelTable, Launch, Module, Template};
 pub use gpu::{Arch, Gpu, Limits};
 pub use graph::Graph;
-pub use nvrtc::compiler_version;
+pub use nvrtc::{close_compiler, compiler_version};
 pub use source::{Source, type_name};
 pub use stream::{Event, Stream};
 pub use tensor_map::{ImageAxis, MapElement, TensorMap};

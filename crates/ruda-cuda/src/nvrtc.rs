@@ -5,19 +5,29 @@
 use std::{
     env,
     ffi::{CStr, CString, c_char, c_int, c_void},
-    fs,
+    fs, mem,
     path::{Path, PathBuf},
     ptr,
     sync::OnceLock,
 };
 
 use libloading::Library;
+use parking_lot::RwLock;
 use ruda_core::{Result, ensure, error};
+use ruda_cpu::PerProcess;
 
 use crate::{Arch, Binary, Source, driver_version};
 
 const MAJOR_VERSIONS: [u32; 2] = [13, 12];
 const INVALID_OPTION: c_int = 5;
+
+/// A thread shares this while it is in NVRTC.
+static IN_USE: PerProcess<RwLock<()>> = PerProcess::new();
+
+/// Waits for the compilations under way, and holds later ones for good. `exit` destroys NVRTC's globals under them.
+pub fn close_compiler() {
+    mem::forget(IN_USE.get().write());
+}
 
 /// Loads NVRTC, and returns its version.
 pub fn compiler_version() -> Result<String> {
@@ -87,6 +97,7 @@ impl Compiler {
     }
 
     fn open(path: &Path) -> Option<Self> {
+        let _in_use = IN_USE.get().read();
         // SAFETY: these are NVIDIA's libraries, which `Self` keeps loaded; the pointers are valid.
         unsafe {
             let library = Library::new(path).ok()?;
@@ -109,7 +120,7 @@ impl Compiler {
         let names = Strings::new(source.headers.iter().map(|header| header.0))?;
         let headers = Strings::new(source.headers.iter().map(|header| header.1))?;
         let options = Strings::new(source.options(arch))?;
-        let (call, mut program) = (&self.call, ptr::null_mut());
+        let (call, mut program, _in_use) = (&self.call, ptr::null_mut(), IN_USE.get().read());
         // SAFETY: the strings outlive the program, each buffer has the size that NVRTC asked for, and
         // the lowered name is copied before the program is destroyed.
         unsafe {

@@ -1,12 +1,26 @@
-//! Calling Python from a daemon thread, which the interpreter's exit may overtake.
+//! Daemon threads, which the interpreter's exit may overtake.
 
 use std::{mem, thread};
 
-use pyo3::{BoundObject, ffi::PyObject, prelude::*, types::PyTuple};
+use pyo3::{
+    BoundObject,
+    ffi::{Py_AtExit, PyObject},
+    prelude::*,
+    types::PyTuple,
+};
 use ruda_core::error;
 
 unsafe extern "C-unwind" {
     fn PyObject_CallObject(function: *mut PyObject, arguments: *mut PyObject) -> *mut PyObject;
+}
+
+/// Makes the process outlast the compilations under way. This comes after all of Python's code, which may yet compile.
+pub(crate) fn await_compilers_at_exit(_: Python<'_>) {
+    extern "C" fn close() {
+        ruda::cuda::close_compiler();
+    }
+    // SAFETY: the thread has the GIL, and the function does not call Python.
+    unsafe { Py_AtExit(Some(close)) };
 }
 
 /// Calls a function that may run the user's code, and so may let go of the GIL.

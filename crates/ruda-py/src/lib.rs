@@ -88,6 +88,7 @@ mod _native {
         for library in ["graph", "ruccl", "rudnn", "rufft", "rurand", "rusparse", "rutensor", "te", "torch_device"] {
             sys.getattr("modules")?.set_item(format!("ruda._native.{library}"), module.getattr(library)?)?;
         }
+        exit::await_compilers_at_exit(module.py());
         ruda::set_fallback_handler(fallback::warn);
         ruda::ruccl::set_interrupt_check(ruccl::is_interrupted);
         module.add("__version__", env!("CARGO_PKG_VERSION"))

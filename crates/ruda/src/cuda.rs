@@ -3,6 +3,8 @@
 use std::sync::OnceLock;
 
 use ruda_core::{DType, Named, Result};
+#[doc(hidden)]
+pub use ruda_cuda::close_compiler;
 use ruda_cuda::{Arch, Gpu, Limits, Source};
 pub use ruda_cuda::{compiler_version, driver_version};
 pub use ruda_tensor::cuda::{Kernel, KernelArgument, LaunchShape};
