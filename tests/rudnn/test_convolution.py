@@ -80,12 +80,13 @@ def test_every_config(torch_device, case, dtype):
 @pytest.mark.parametrize("activation", ["relu", "gelu", "silu"])
 @pytest.mark.parametrize("name", ["conv2d", "conv_transpose2d"])
 @pytest.mark.parametrize("groups", [1, 6])
-def test_fused_activations(device, activation, name, groups):
+@pytest.mark.parametrize(("width", "stride"), [(8, 2), (25, 1)])
+def test_fused_activations(device, activation, name, groups, width, stride):
     def reference(*operands, activation, **options):
         return getattr(functional, activation)(getattr(functional, name)(*operands, **options))
 
-    arrays = [random(shape, "float32") for shape in [(2, 6, 7, 8), (6, 6 // groups, 3, 3), (6,)]]
-    assert_layer(device, name, *arrays, reference=reference, activation=activation, stride=2, groups=groups)
+    arrays = [random(shape, "float32") for shape in [(2, 6, 7, width), (6, 6 // groups, 3, 3), (6,)]]
+    assert_layer(device, name, *arrays, reference=reference, activation=activation, stride=stride, groups=groups)
 
 
 @given(st.data())
@@ -109,6 +110,22 @@ def test_random_geometry(torch_device, data):
         assume(False)
     layout = data.draw(st.sampled_from([*LAYOUTS, "channels_last"]))
     assert_layer(torch_device, f"{name}{rank}d", *arrays, layout=layout, **options)
+
+
+@given(st.data())
+def test_random_depthwise_geometry(torch_device, data):
+    """With features and lines on both sides of what fills a vector."""
+    groups, features = data.draw(st.sampled_from([2, 5, 9, 16, 21])), data.draw(st.integers(1, 2))
+    sizes = data.draw(st.sampled_from([(70,), (3, 7), (6, 23), (150, 31), (3, 4, 26)]))
+    taps, dilation, padding = (
+        data.draw(st.tuples(*[st.integers(*ends)] * len(sizes))) for ends in [(1, 4), (1, 3), (0, 6)]
+    )
+    assume(all(n + 2 * p > (k - 1) * d for n, k, d, p in zip(sizes, taps, dilation, padding, strict=True)))
+    options = {"stride": data.draw(st.sampled_from([1, 1, 2, 3])), "dilation": dilation, "padding": padding}
+    dtype, layout = data.draw(st.sampled_from(["float32", "float64"])), data.draw(st.sampled_from([*IMAGES, *LAYOUTS]))
+    shapes = [(2, groups, *sizes), (groups * features, 1, *taps), (groups * features,)]
+    arrays = [random(shape, dtype) for shape in shapes]
+    assert_layer(torch_device, f"conv{len(sizes)}d", *arrays, layout=layout, groups=groups, **options)
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32"])

@@ -35,6 +35,16 @@ def test_common_windows(device, dtype, layout, name, options):
         getattr(rudnn, name)(placed(x, device, layout), *options)
 
 
+@pytest.mark.parametrize("channels", [8, 13, 32, 45])
+def test_channels_that_fill_vectors_or_not(torch_device, channels):
+    x = random((2, channels, 9, 11), "float32")
+    assert_layer(torch_device, "interpolate", x, scale_factor=1.7, mode="bilinear", layout="channels_last", roundings=4)
+    x[0, -1, 4, 4], x[1, 0, 0, 0] = np.nan, -np.inf
+    for name in ["max_pool2d", "avg_pool2d"]:
+        result = getattr(rudnn, name)(placed(x, torch_device, "channels_last"), 3, 2, 1)
+        np.testing.assert_allclose(result.numpy(), getattr(functional, name)(for_torch(x), 3, 2, 1).detach(), atol=1e-6)
+
+
 @given(st.data())
 def test_random_windows(torch_device, data):
     rank, kind = data.draw(st.integers(1, 3)), data.draw(st.sampled_from(["max", "avg"]))

@@ -191,7 +191,7 @@ impl GroupNorm {
 
     fn suits_rows(&self, x: &Tensor) -> bool {
         let is_in_order = match x.device().backend() {
-            Backend::Cpu => x.is_contiguous(),
+            Backend::Cpu => true,
             Backend::Cuda => x.is_contiguous() || x.size() <= REORDERED_ELEMENTS,
             _ => false,
         };

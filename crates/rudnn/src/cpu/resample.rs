@@ -6,12 +6,17 @@ use ruda_core::Result;
 use ruda_cpu::{try_parallel_ranges, vectorized};
 use ruda_tensor::Tensor;
 
-use super::{Wide, buffers::with_buffers, lanes::update};
+use super::{
+    Wide,
+    buffers::with_buffers,
+    lanes::{overlapping, update},
+};
 use crate::resample::{Gathering, Resampling, Table};
 
 /// The elements of a vector, and the scalars or vectors that a task gathers at least.
 const VECTOR: usize = 8;
 const TASK_TAPS: usize = 1 << 11;
+const WIDE: usize = 4 * VECTOR;
 
 pub(crate) fn run(problem: &Resampling) -> Result<()> {
     in_wide!(problem.x.dtype(), run_as(problem))
@@ -31,7 +36,9 @@ fn run_as<T: Wide>(problem: &Resampling) -> Result<()> {
         && indices.is_none()
         && lines(depths) * lines(heights) > 1
         && read <= 4 * widths.entries.len() * inner;
+    let folds = inner >= VECTOR && indices.is_none();
     try_parallel_ranges(rows, TASK_TAPS / (taps + written / VECTOR + 1), |own| {
+        let mut met = Vec::new();
         with_buffers([if joins { read } else { 0 }], |[joined]| {
             let start = if *gathering == Gathering::Largest { T::neg_infinity() } else { T::zero() };
             for row in own {
@@ -47,7 +54,8 @@ fn run_as<T: Wide>(problem: &Resampling) -> Result<()> {
                         places: places.map(|first| slice::from_raw_parts_mut(first, written)),
                         is_first: true,
                     };
-                    target.results.fill(start);
+                    target.results.iter_mut().filter(|_| !folds).for_each(|result| *result = start);
+                    met.clear();
                     joined.fill(start);
                     target.places.iter_mut().for_each(|places| places.fill(0));
                     for &(plane, plane_weight) in &depths.entries[depths.span(depth)] {
@@ -63,13 +71,22 @@ fn run_as<T: Wide>(problem: &Resampling) -> Result<()> {
                                 (Gathering::Largest, _) => Source::Largest(line * widths.inputs),
                                 _ => Source::Weighted(plane_weight * line_weight),
                             };
-                            if joins { join(joined, inputs, source) } else { target.add(widths, inner, inputs, source) }
+                            if folds {
+                                met.push((inputs, plane_weight * line_weight));
+                            } else if joins {
+                                join(joined, inputs, source);
+                            } else {
+                                target.add(widths, inner, inputs, source);
+                            }
                         }
                     }
                     if joins {
                         let source =
                             if *gathering == Gathering::Largest { Source::Largest(0) } else { Source::Weighted(1.0) };
                         target.add(widths, inner, joined, source);
+                    }
+                    if folds {
+                        target.fold(widths, inner, &met, *gathering == Gathering::Largest);
                     }
                     let divisor = depths.divisors[depth] * heights.divisors[height];
                     for (pixel, own) in
@@ -131,6 +148,46 @@ impl<T: Wide> Row<'_, T> {
             },
         );
         self.is_first = false;
+    }
+
+    /// Sets each result from its whole window, in registers. The lines come with their weights.
+    fn fold(&mut self, widths: &Table, inner: usize, lines: &[(&[T], f64)], takes_largest: bool) {
+        let (largest, weighted) = (|best, x, _| larger(best, x), |sum, x, weight| sum + x * weight);
+        vectorized(
+            #[inline(always)]
+            || match (takes_largest, inner) {
+                (true, WIDE..) => self.fold_by::<WIDE>(widths, inner, lines, T::neg_infinity(), largest),
+                (true, _) => self.fold_by::<VECTOR>(widths, inner, lines, T::neg_infinity(), largest),
+                (false, WIDE..) => self.fold_by::<WIDE>(widths, inner, lines, T::zero(), weighted),
+                (false, _) => self.fold_by::<VECTOR>(widths, inner, lines, T::zero(), weighted),
+            },
+        );
+    }
+
+    #[inline(always)]
+    fn fold_by<const N: usize>(
+        &mut self,
+        widths: &Table,
+        inner: usize,
+        lines: &[(&[T], f64)],
+        start: T,
+        step: impl Fn(T, T, T) -> T,
+    ) {
+        for (output, results) in self.results.chunks_exact_mut(inner).enumerate() {
+            let taps = &widths.entries[widths.span(output)];
+            for first in overlapping(inner, N) {
+                let mut own = [start; N];
+                for &(line, factor) in lines {
+                    for &(input, weight) in taps {
+                        let (inputs, weight) = (&line[input as usize * inner + first..][..N], T::of(factor * weight));
+                        for lane in 0..N {
+                            own[lane] = step(own[lane], inputs[lane], weight);
+                        }
+                    }
+                }
+                results[first..][..N].copy_from_slice(&own);
+            }
+        }
     }
 
     #[inline(always)]

@@ -1,7 +1,8 @@
-//! Convolutions. Each reads a channels-last copy of the input, and stores its tiles in any layout.
+//! Convolutions. All but `planes` read a channels-last copy of the input, and store their tiles in any layout.
 
 mod depthwise;
 mod patches;
+mod planes;
 pub(crate) mod winograd;
 
 use std::{ops::Range, slice};
@@ -55,6 +56,7 @@ fn correlate_as<T: Wide>(problem: &Correlation, config: Config, out: &Tensor) ->
         activation: problem.activation,
     };
     match config {
+        Config::Depthwise if planes::suits(problem, out) => planes::correlate(problem, &results),
         Config::Depthwise => depthwise::correlate(problem, &results),
         Config::Winograd if winograd::correlate(problem, &results)? => Ok(()),
         Config::Winograd => match problem.panels.map(winograd::untransformed).transpose()? {
@@ -128,6 +130,27 @@ struct Results<'a, T> {
 }
 
 impl<T: Wide> Results<'_, T> {
+    /// [`update`], and then the activation.
+    #[inline(always)]
+    fn activate<const N: usize>(&self, sums: &mut [T], rows: [&[T]; N], biased: impl Fn(T, [T; N]) -> T) {
+        match self.activation {
+            None => update(sums, rows, biased),
+            Some(Activation::Relu) => update(sums, rows, |sum, terms| relu(biased(sum, terms))),
+            Some(Activation::Gelu) => update(
+                sums,
+                rows,
+                #[inline(always)]
+                |sum, terms| gelu(biased(sum, terms)),
+            ),
+            Some(_) => update(
+                sums,
+                rows,
+                #[inline(always)]
+                |sum, terms| silu(biased(sum, terms)),
+            ),
+        }
+    }
+
     /// # Safety
     /// These results exist, and no other thread has them.
     unsafe fn store(&self, sums: &mut [T], pitch: usize, pixels: Range<usize>, features: Range<usize>) {
@@ -150,23 +173,7 @@ impl<T: Wide> Results<'_, T> {
             #[inline(always)]
             || {
                 for row in (0..pixels.len()).map(|row| row * pitch) {
-                    let row = &mut sums[row..row + width];
-                    match self.activation {
-                        None => update(row, bias, |sum, [bias]| sum + bias),
-                        Some(Activation::Relu) => update(row, bias, |sum, [bias]| relu(sum + bias)),
-                        Some(Activation::Gelu) => update(
-                            row,
-                            bias,
-                            #[inline(always)]
-                            |sum, [bias]| gelu(sum + bias),
-                        ),
-                        Some(_) => update(
-                            row,
-                            bias,
-                            #[inline(always)]
-                            |sum, [bias]| silu(sum + bias),
-                        ),
-                    }
+                    self.activate(&mut sums[row..row + width], bias, |sum, [bias]| sum + bias);
                 }
             },
         );
