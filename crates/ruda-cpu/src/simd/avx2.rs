@@ -117,8 +117,10 @@ impl Pairs for F32 {
     intrinsics! {
         fn firsts(self) -> Self = Self(_mm256_moveldup_ps(self.0));
         fn seconds(self) -> Self = Self(_mm256_movehdup_ps(self.0));
-        fn times_i(self) -> Self =
-            Self(_mm256_addsub_ps(_mm256_setzero_ps(), _mm256_permute_ps::<0b1011_0001>(self.0)));
+        fn times_i(self) -> Self = {
+            let signs = _mm256_setr_ps(-0.0, 0.0, -0.0, 0.0, -0.0, 0.0, -0.0, 0.0);
+            Self(_mm256_xor_ps(_mm256_permute_ps::<0b1011_0001>(self.0), signs))
+        };
     }
 }
 
@@ -126,7 +128,8 @@ impl Pairs for F64 {
     intrinsics! {
         fn firsts(self) -> Self = Self(_mm256_movedup_pd(self.0));
         fn seconds(self) -> Self = Self(_mm256_permute_pd::<0b1111>(self.0));
-        fn times_i(self) -> Self = Self(_mm256_addsub_pd(_mm256_setzero_pd(), _mm256_permute_pd::<0b0101>(self.0)));
+        fn times_i(self) -> Self =
+            Self(_mm256_xor_pd(_mm256_permute_pd::<0b0101>(self.0), _mm256_setr_pd(-0.0, 0.0, -0.0, 0.0)));
     }
 }
 
