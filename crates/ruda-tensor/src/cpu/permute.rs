@@ -11,7 +11,7 @@ use ruda_cpu::{
 use super::{Cast, Run};
 use crate::{MAX_INPUTS, boxes::Boxes, traversal::transposed_axis};
 
-/// Less than this does not pay for the tables.
+/// Less than this does not pay for the tables, unless tiles would be tiny. Then an eighth of it does.
 const LEAST_BYTES: usize = 128 << 10;
 /// A target of this size does not stay in the cache.
 const STREAMED_BYTES: usize = 16 << 20;
@@ -27,10 +27,13 @@ pub(super) type Stage<'a> = ([DType; 2], &'a (dyn Fn([*mut u8; 1 + MAX_INPUTS], 
 /// The boxes, unless tiles of two axes do as well.
 pub(super) fn plan(axes: &[Axis<{ 1 + MAX_INPUTS }>], size: usize) -> Option<Boxes> {
     let (inner, bytes) = (axes[axes.len() - 1].len, step_count(axes) * size);
-    if bytes < LEAST_BYTES {
+    if bytes < LEAST_BYTES / 8 {
         return None;
     }
     let run = transposed_axis(axes).map_or(inner, |across| inner.min(axes[across].len));
+    if bytes < LEAST_BYTES && (run >= 8 || axes.len() < 3) {
+        return None;
+    }
     let volume = BOX_BYTES.min(bytes / 16) / size;
     (run * size < 2048 || bytes >= STREAMED_BYTES).then(|| Boxes::new(axes, volume))?
 }

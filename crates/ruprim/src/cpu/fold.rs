@@ -203,8 +203,13 @@ impl<T: Number, F: Folder<In = T, State = T>, const GREATEST: bool> Folder for P
     fn run(values: &[T], center: T, first: i64, step: i64) -> Candidate<T> {
         let value = F::run(values, center, 0, 0);
         let is_it = |x: &T| (*x == value) | x.is_nan();
-        let has_it = |group: &[T; 32]| group.iter().fold(false, |found, x| found | is_it(x));
-        let skipped = 32 * values.as_chunks().0.iter().take_while(|group| !has_it(group)).count();
+        let mut skipped = 0;
+        for group in values.as_chunks::<16>().0 {
+            if group.iter().fold(false, |found, x| found | is_it(x)) {
+                break;
+            }
+            skipped += group.len();
+        }
         let index = skipped + values[skipped..].iter().position(is_it).unwrap_or(0);
         Candidate { position: first + index as i64 * step, value }
     }

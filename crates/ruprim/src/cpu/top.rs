@@ -20,7 +20,7 @@ const GROUP: usize = 32;
 
 /// Whether this is quicker than sorting the rows.
 pub(crate) fn selects(problem: &Problem, k: usize) -> Result<bool> {
-    Ok(k <= problem.len / 16)
+    Ok(k <= (problem.len / 16).max(1))
 }
 
 /// The positions of the first `k` of each row of `x`, which is contiguous.
@@ -48,6 +48,10 @@ unsafe fn select_by<K: Key>(
                 let keys = &mut keys[..positions.len()];
                 // SAFETY: the batch lies in its row.
                 unsafe { make_keys(x.address() + (row * len + positions.start) * dtype.size(), keys, order) };
+                if k == 1 {
+                    best.offer_least(keys, positions.start);
+                    continue;
+                }
                 if positions.start == 0 {
                     best.limit = Some(first_limit(keys, &mut minima, k));
                 }
@@ -85,6 +89,18 @@ struct Best<K> {
 }
 
 impl<K: Key> Best<K> {
+    /// All that a `k` of one needs.
+    fn offer_least(&mut self, keys: &[K], first: usize) {
+        let least = streamed(
+            #[inline(always)]
+            || keys.iter().fold(K::max_value(), |least, &key| least.min(key)),
+        );
+        if self.entries.first().is_none_or(|best| least < best.0) {
+            self.entries.clear();
+            self.entries.extend(keys.iter().position(|&key| key == least).map(|index| (least, first + index)));
+        }
+    }
+
     fn offer(&mut self, keys: &[K], first: usize) {
         let (groups, rest) = keys.as_chunks::<GROUP>();
         streamed(

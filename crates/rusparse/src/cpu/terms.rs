@@ -100,7 +100,11 @@ impl<V: Value, I: Index> Terms<'_, V, I> {
             };
             let column = self.of_columns::<8>(&entries, column, width, sink);
             let column = self.of_columns::<4>(&entries, column, width, sink);
-            self.of_columns::<1>(&entries, column, width, sink);
+            match width - column {
+                3 => self.of_columns::<3>(&entries, column, width, sink),
+                2 => self.of_columns::<2>(&entries, column, width, sink),
+                _ => self.of_columns::<1>(&entries, column, width, sink),
+            };
         }
     }
 
