@@ -45,7 +45,24 @@ def test_softmaxes_of_extremes(torch_device, dtype):
     for name in ("softmax", "log_softmax"):
         exact = getattr(functional, name)(for_torch(x), -1).detach().to(getattr(torch, dtype)).double()
         assert_close(getattr(rudnn, name)(place(x, torch_device)), exact, scale=1e-3)
+        across = getattr(rudnn, name)(place(np.tile(x.T, 9).copy(), torch_device), 0)
+        assert_close(across, exact.T.repeat(1, 9), scale=1e-3)
     assert rudnn.softmax(place(x, torch_device), dtype="float32").dtype == "float32"
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize(("shape", "groups"), [((3, 18, 19, 23), 6), ((1, 640, 9, 9), 32), ((40, 16, 3), 16)])
+def test_group_norm_of_channels_last_images(torch_device, dtype, shape, groups):
+    x, weight, bias = (random(one, dtype, seed) for seed, one in enumerate([shape, shape[1:2], shape[1:2]]))
+    result = assert_layer(torch_device, "group_norm", x, groups, weight, bias, layout="channels_last")
+    assert result.strides[1] == 1
+
+
+def test_group_norm_far_from_zero(torch_device):
+    x = random((2, 32, 40, 41), "float32") + 1024
+    result = rudnn.group_norm(placed(x, torch_device, "channels_last"), 4)
+    # A mean near 1024 is within 2^-14 once it is rounded.
+    np.testing.assert_allclose(result.numpy(), functional.group_norm(for_torch(x), 4).detach(), rtol=0, atol=2**-12)
 
 
 @pytest.mark.parametrize("dtype", FLOATS)

@@ -1,13 +1,15 @@
 //! Norms whose weights are by channel. Most are composed from reductions, so that they follow any layout.
 
 use rublas::arrays::{shaped, widened};
-use ruda_core::{Backend, Dims, Kind, Named, Result, ensure, error};
+use ruda_core::{Backend, Device, Dims, Kind, Named, Result, ensure, error};
 use ruda_tensor::Tensor;
 use ruprim::{Apply, Function, Reduction, add, multiply, negative, rsqrt, subtract};
 
 use crate::{
     Gradients,
     call::{call, check_shape, delivered, float_dtype, reduced, summed_like, wide},
+    cpu,
+    images::dense,
     pointwise::Pointwise,
     rows::{self, RowFunction, Rows},
 };
@@ -152,7 +154,9 @@ impl GroupNorm {
     ) -> Result<Tensor> {
         call("group_norm", [("input", input)], [("weight", weight), ("bias", bias)], out, |[x], parameters, out| {
             self.check(x)?;
-            if self.suits_rows(x) {
+            if Self::suits_pixels(x) {
+                self.by_pixels(x, parameters, out)
+            } else if self.suits_rows(x) {
                 self.by_rows(x, parameters, out)
             } else {
                 self.prepare(x, parameters)?.forward(x, out)
@@ -187,6 +191,26 @@ impl GroupNorm {
             "{channels} channels cannot form {groups} equal groups"
         );
         Ok(channels)
+    }
+
+    fn suits_pixels(x: &Tensor) -> bool {
+        let fills_vectors = x.shape()[1] >= 16 && x.size() > 0;
+        x.device() == Device::Cpu && fills_vectors && !x.is_contiguous() && x.moved(1, x.rank() - 1).is_contiguous()
+    }
+
+    fn by_pixels(&self, x: &Tensor, parameters: [Option<&Tensor>; 2], out: Option<&Tensor>) -> Result<Tensor> {
+        let ([images, channels], last, dtype) = ([0, 1].map(|axis| x.shape()[axis]), x.rank() - 1, float_dtype([x])?);
+        let [weight, bias] = rows::parameters(parameters, &[channels], dtype)?;
+        let (pixels, shape) = (x.moved(1, last), [images, x.size() / images / channels, channels]);
+        let result = Tensor::empty(pixels.shape(), widened(dtype), x.device())?;
+        cpu::group_norm::run(&cpu::group_norm::Problem {
+            x: &shaped(&dense(&pixels, widened(dtype))?, &shape)?,
+            out: &shaped(&result, &shape)?,
+            groups: self.groups,
+            parameters: [weight.as_ref(), bias.as_ref()],
+            eps: self.eps,
+        })?;
+        delivered(result.astype(dtype)?.moved(last, 1), out)
     }
 
     fn suits_rows(&self, x: &Tensor) -> bool {

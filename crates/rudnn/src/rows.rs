@@ -23,8 +23,8 @@ pub(crate) enum RowFunction {
     },
 }
 
-/// The tensors are contiguous floats, their last axis is the row, and what is written overlaps nothing. On CUDA they may
-/// instead all be contiguous tensors with one axis moved to the end.
+/// The tensors are contiguous floats, their last axis is the row, and what is written overlaps nothing. On CUDA, and for
+/// the CPU's forward softmaxes, they may instead all be contiguous tensors with one axis moved to the end.
 #[derive(Clone, Copy)]
 pub(crate) struct Rows<'a> {
     pub(crate) function: RowFunction,

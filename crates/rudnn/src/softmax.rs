@@ -42,11 +42,15 @@ fn backward(
     })
 }
 
-/// Whether each of a GPU's threads can have a row that it reads where it lies, beside its neighbours'.
-fn is_read_across(x: &Tensor, axis: usize) -> bool {
-    let len = x.shape()[axis];
-    let suits = || len <= 64 || (len <= 256 && x.size() / len >= 1 << 16);
-    x.device().backend() == Backend::Cuda && x.is_contiguous() && len > 1 && x.strides()[axis] > 1 && suits()
+/// Whether each thread of a GPU, or each lane of a vector, can have a row that it reads beside its neighbours'.
+fn is_read_across(x: &Tensor, axis: usize, is_forward: bool) -> bool {
+    let (len, stride) = (x.shape()[axis], x.strides()[axis]);
+    let suits = match x.device().backend() {
+        Backend::Cpu => is_forward && len <= 256 && stride >= 12,
+        Backend::Cuda => len <= 64 || (len <= 256 && x.size() / len >= 1 << 16),
+        _ => false,
+    };
+    suits && x.is_contiguous() && len > 1 && stride > 1
 }
 
 #[inline]
@@ -67,7 +71,7 @@ fn along(
     ensure!(dtype.kind() == Kind::Float, Type, "dtype must be a float, not {dtype}");
     // Only a half type's rows are widened as they are read.
     let stored = if x.dtype().size() == 2 && x.dtype() == own && dtype == DType::F32 { own } else { dtype };
-    let place = if is_read_across(x, axis) { axis } else { last };
+    let place = if is_read_across(x, axis, gradient.is_none()) { axis } else { last };
     let rows_of = |x: &Tensor| x.moved(axis, place).astype(stored)?.contiguous().map(|x| x.moved(place, last));
     let (rows, gradient) = (rows_of(x)?, gradient.map(rows_of).transpose()?);
     let new = || Ok(Tensor::empty(rows.moved(last, place).shape(), dtype, x.device())?.moved(place, axis));

@@ -58,6 +58,9 @@ impl Block {
     /// Both blocks hold `rows` x `columns` aligned elements, and do not overlap.
     pub unsafe fn assign(self, source: Self, [rows, columns]: [usize; 2]) {
         let (mut to, mut from, mut rows, mut columns) = (self, source, rows, columns);
+        if [to, from].iter().all(|block| block.strides == [columns as isize, 1]) {
+            (rows, columns) = (1, rows * columns);
+        }
         let by_columns = if columns < SHORT_RUN { rows > columns } else { rows >= SHORT_RUN && to.strides[0] == 1 };
         if by_columns {
             (to, from, rows, columns) = (to.transposed(), from.transposed(), columns, rows);

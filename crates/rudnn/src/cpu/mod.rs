@@ -12,7 +12,9 @@ macro_rules! in_wide {
 
 pub(crate) mod attention;
 mod buffers;
+mod columns;
 pub(crate) mod conv;
+pub(crate) mod group_norm;
 mod lanes;
 pub(crate) mod pointwise;
 pub(crate) mod resample;

@@ -21,7 +21,11 @@ const TASK_ELEMENTS: usize = 1 << 13;
 const ROW_COST: usize = 128;
 
 pub(crate) fn run(rows: &Rows) -> Result<()> {
-    in_wide!(rows.x.dtype(), run_as(rows))
+    use super::columns::run as across;
+    match rows.out.filter(|_| !rows.x.is_contiguous()) {
+        Some(out) => in_wide!(rows.x.dtype(), across(rows, out)),
+        None => in_wide!(rows.x.dtype(), run_as(rows)),
+    }
 }
 
 fn address(x: &Tensor, offset: usize) -> *mut u8 {

@@ -20,7 +20,7 @@ const GROUP: usize = 32;
 
 /// Whether this is quicker than sorting the rows.
 pub(crate) fn selects(problem: &Problem, k: usize) -> Result<bool> {
-    Ok(k <= (problem.len / 16).max(1))
+    Ok(k <= (problem.len / 8).max(1))
 }
 
 /// The positions of the first `k` of each row of `x`, which is contiguous.
@@ -56,6 +56,9 @@ unsafe fn select_by<K: Key>(
                     best.limit = Some(first_limit(keys, &mut minima, k));
                 }
                 best.offer(keys, positions.start);
+            }
+            if best.entries.len() > k {
+                best.shrink();
             }
             best.entries.sort_unstable();
             // SAFETY: `out` is contiguous, and only this task has this row.

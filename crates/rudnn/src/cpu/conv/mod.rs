@@ -21,6 +21,9 @@ use crate::{
     conv::{Config, Correlation, Geometry},
 };
 
+/// The fewest sums that get their biases at a time, where pixels have few.
+const BIAS_RUN: usize = 128;
+
 /// The best first.
 pub(crate) fn configs(problem: &Correlation, is_packed: bool) -> Vec<Config> {
     let (geometry, pays_from) = (problem.geometry(), winograd::PAYS_FROM_TILES[usize::from(is_packed)]);
@@ -51,7 +54,7 @@ fn correlate_as<T: Wide>(problem: &Correlation, config: Config, out: &Tensor) ->
     let bias = problem.bias.map_or_else(|| Ok(vec![T::zero(); out.shape()[1]]), Tensor::to_vec)?;
     let results = Results {
         pixels: Pixels::of(out),
-        bias,
+        bias: bias.repeat(BIAS_RUN.div_ceil(bias.len())),
         residual: problem.residual.map(Pixels::of),
         activation: problem.activation,
     };
@@ -123,6 +126,7 @@ impl<'a> Pixels<'a> {
 /// Where sums go, and what is done to them on the way.
 struct Results<'a, T> {
     pixels: Pixels<'a>,
+    /// Repeated, for runs of several pixels.
     bias: Vec<T>,
     /// Of `T`, with dense channels.
     residual: Option<Pixels<'a>>,
@@ -154,7 +158,9 @@ impl<T: Wide> Results<'_, T> {
     /// # Safety
     /// These results exist, and no other thread has them.
     unsafe fn store(&self, sums: &mut [T], pitch: usize, pixels: Range<usize>, features: Range<usize>) {
-        let (bias, width) = ([&self.bias[features.clone()]], features.len());
+        let (bias, width) = ([&self.bias[features.start..]], features.len());
+        let is_dense = pitch == width && width == self.pixels.images.shape()[1];
+        let (step, run) = if is_dense { (self.bias.len(), self.bias.len()) } else { (pitch, width) };
         if let Some(residual) = &self.residual {
             residual.for_each_run(pixels.clone(), features.start, |block, rows| {
                 vectorized(
@@ -172,8 +178,9 @@ impl<T: Wide> Results<'_, T> {
         vectorized(
             #[inline(always)]
             || {
-                for row in (0..pixels.len()).map(|row| row * pitch) {
-                    self.activate(&mut sums[row..row + width], bias, |sum, [bias]| sum + bias);
+                let end = (pixels.len() * pitch + width).saturating_sub(pitch);
+                for first in (0..pixels.len() * pitch).step_by(step) {
+                    self.activate(&mut sums[first..end.min(first + run)], bias, |sum, [bias]| sum + bias);
                 }
             },
         );

@@ -1,0 +1,121 @@
+//! `group_norm` of channels-last images. A vector's lanes are neighbouring channels.
+
+use std::slice;
+
+use ruda_core::{Result, piece};
+use ruda_cpu::{try_parallel_ranges, vectorized_with};
+use ruda_tensor::Tensor;
+
+use super::{Wide, buffers::with_buffers, lanes::update};
+
+/// A band of pixels stays in the cache for both passes over it. It has about so many elements, in so many pixels.
+const BAND_ELEMENTS: usize = 1 << 13;
+const BAND_PIXELS: [usize; 2] = [32, 128];
+
+/// Both tensors are contiguous and `[images, pixels, channels]`, in the dtype that is computed in.
+pub(crate) struct Problem<'a> {
+    pub(crate) x: &'a Tensor,
+    pub(crate) out: &'a Tensor,
+    pub(crate) groups: usize,
+    pub(crate) parameters: [Option<&'a Tensor>; 2],
+    pub(crate) eps: f64,
+}
+
+pub(crate) fn run(problem: &Problem) -> Result<()> {
+    in_wide!(problem.x.dtype(), run_as(problem))
+}
+
+fn run_as<T: Wide>(&Problem { x, out, groups, parameters, eps }: &Problem) -> Result<()> {
+    let [images, pixels, channels] = [0, 1, 2].map(|axis| x.shape()[axis]);
+    let height = (BAND_ELEMENTS / channels).clamp(BAND_PIXELS[0], BAND_PIXELS[1]).min(pixels);
+    let (bands, spread, fewest) = (pixels.div_ceil(height), channels / groups, BAND_ELEMENTS / (height * channels));
+    let band = |tensor: &Tensor, index: usize| {
+        let rows = piece(index % bands, height, pixels);
+        let first = (tensor.address() as *mut T).wrapping_add((index / bands * pixels + rows.start) * channels);
+        std::ptr::slice_from_raw_parts_mut(first, rows.len() * channels)
+    };
+    let moments = Tensor::empty(&[images * bands, groups, 2], ruda_core::DType::F64, x.device())?;
+    let of_band = |index: usize| (moments.address() as *mut [f64; 2]).wrapping_add(index * groups);
+    try_parallel_ranges(images * bands, fewest, |own| {
+        with_buffers([channels; 2], |[means, squares]| {
+            for index in own {
+                // SAFETY: the band lies in `x`, and only this task has its moments.
+                let (values, moments) =
+                    unsafe { (&*band(x, index), slice::from_raw_parts_mut(of_band(index), groups)) };
+                vectorized_with(
+                    #[inline(always)]
+                    |_| by_channel(values, means, squares),
+                );
+                for (moments, (means, squares)) in
+                    moments.iter_mut().zip(means.chunks(spread).zip(squares.chunks(spread)))
+                {
+                    let parts = means.iter().zip(squares).map(|(&mean, &square)| (1.0, [mean, square].map(as_double)));
+                    *moments = pooled(parts);
+                }
+            }
+            Ok(())
+        })
+    })?;
+    let [weight, bias] = parameters.map(|given| given.map(Tensor::to_vec::<T>).transpose());
+    let (weight, bias) = (weight?.unwrap_or(vec![T::one(); channels]), bias?.unwrap_or(vec![T::zero(); channels]));
+    try_parallel_ranges(images * bands, fewest.max(bands / 8), |own| {
+        with_buffers([channels; 2], |[means, scales]| {
+            for index in own.clone() {
+                let first = index - index % bands;
+                for group in (0..groups).filter(|_| index == own.start || index == first) {
+                    // SAFETY: the first pass has set every band's moments, and is over.
+                    let part =
+                        |at| (piece(at, height, pixels).len() as f64, unsafe { *of_band(first + at).add(group) });
+                    let [mean, variance] = pooled((0..bands).map(part));
+                    let (own, factor) = (piece(group, spread, channels), T::of((variance + eps).sqrt().recip()));
+                    means[own.clone()].fill(T::of(mean));
+                    update(&mut scales[own.clone()], [&weight[own]], |_, [weight]| weight * factor);
+                }
+                // SAFETY: the band lies in both tensors, which are apart, and only this task has its results.
+                let (values, results) = unsafe { (&*band(x, index), &mut *band(out, index)) };
+                vectorized_with(
+                    #[inline(always)]
+                    |fused| {
+                        for (results, values) in results.chunks_mut(channels).zip(values.chunks(channels)) {
+                            update(
+                                results,
+                                [values, means, scales, &bias],
+                                #[inline(always)]
+                                |_, [x, mean, scale, bias]| fused.of(x - mean, scale, bias),
+                            );
+                        }
+                    },
+                );
+            }
+            Ok(())
+        })
+    })
+}
+
+fn as_double<T: Wide>(x: T) -> f64 {
+    x.to_f64().unwrap_or_default()
+}
+
+/// Each channel's mean, and its mean square about that.
+#[inline(always)]
+fn by_channel<T: Wide>(values: &[T], means: &mut [T], squares: &mut [T]) {
+    let (first, share) = (&values[..means.len()], T::of(means.len() as f64 / values.len() as f64));
+    means.fill(T::zero());
+    squares.fill(T::zero());
+    // From the first pixel, so that a large mean costs no digits.
+    for pixel in values.chunks(first.len()) {
+        update(means, [pixel, first], |sum, [x, first]| sum + (x - first));
+    }
+    update(means, [first], |sum, [first]| first + sum * share);
+    for pixel in values.chunks(first.len()) {
+        update(squares, [pixel, means], |sum, [x, mean]| sum + (x - mean) * (x - mean));
+    }
+    update(squares, [], |sum, []| sum * share);
+}
+
+/// The mean and the variance of a whole, from the size of each part and its own.
+fn pooled(parts: impl Iterator<Item = (f64, [f64; 2])> + Clone) -> [f64; 2] {
+    let total: f64 = parts.clone().map(|(size, _)| size).sum();
+    let mean = parts.clone().map(|(size, [mean, _])| size * mean).sum::<f64>() / total;
+    [mean, parts.map(|(size, [own, variance])| size * (variance + (own - mean).powi(2))).sum::<f64>() / total]
+}
