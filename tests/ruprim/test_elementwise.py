@@ -150,6 +150,15 @@ def test_rounded_functions(device, name):
         np.testing.assert_allclose(widened(result), rounded, rtol=tolerance, atol=tolerance * floor, err_msg=dtype)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("name", ["sin", "cos", "tan"])
+def test_angles_next_to_each_eighth_of_a_turn(torch_device, name, dtype):
+    angles = (np.arange(1 << 21) * np.arctan(np.longdouble(1))).astype(dtype)
+    exact = getattr(np, name)(angles.astype(np.longdouble))
+    errors = abs(getattr(ruprim, name)(place(angles, torch_device)).numpy() - exact)
+    assert (errors <= 4 * np.spacing(abs(exact).astype(dtype))).all()
+
+
 @pytest.mark.parametrize("name", [name for name in EXACT + ROUNDED if name != "round"])
 def test_small_numpy_arrays_get_what_tensors_get(name):
     function = getattr(ruprim, name)

@@ -5,13 +5,15 @@
 mod activations;
 mod exponential;
 mod logarithmic;
+mod periodic;
 mod single;
 
 pub use activations::{gelu, gelu_gate, quick_gelu, relu, silu};
 pub use exponential::{cosh, decay, exp, expm1, sigmoid, sinh, tanh};
 pub use logarithmic::{acosh, asinh, atanh, log, log1p, log2, logaddexp};
 use num_traits::Float;
-pub use single::{MAX_ANGLE, acos, asin, atan, atan2, cos, erf, hypot, log10, normal_cdf, pow, sin, tan};
+pub use periodic::{MAX_ANGLE, cos, sin, tan};
+pub use single::{acos, asin, atan, atan2, erf, hypot, log10, normal_cdf, pow};
 
 /// `f32` or `f64`.
 pub trait Real: Float {

@@ -2,51 +2,8 @@
 
 use std::{f32::consts, f64::consts as wide};
 
-use super::{Real, decay, exp, log, nearest_integer, polynomial, taylor};
+use super::{decay, exp, log, polynomial};
 use crate::MultiplyAdd;
-
-/// [`sin`], [`cos`] and [`tan`] are wrong for finite angles that are larger than this.
-pub const MAX_ANGLE: f32 = (1 << 20) as f32;
-
-/// The sine and the cosine of what is left of `x` after whole quarter turns, and the count of those, modulo 4.
-#[inline(always)]
-fn quarter_turns(x: f32) -> (f32, f32, u32) {
-    // pi / 2, split so that the first part's product with a count is exact.
-    const QUARTER: [f64; 2] = [1_686_629_713.0 / (1u64 << 30) as f64, 6.077_100_506_506_192e-11];
-    let turns = nearest_integer(f64::from(x) * wide::FRAC_2_PI);
-    let r = (f64::from(x) - turns * QUARTER[0] - turns * QUARTER[1]) as f32;
-    let square = r * r;
-    let sine = r * (1.0 - square * polynomial(&const { taylor::<4>(3, 2, -1.0) }, square));
-    let cosine = 1.0 - square * polynomial(&const { taylor::<5>(2, 2, -1.0) }, square);
-    (sine, cosine, (turns as f32 + f32::ROUNDER).to_bits())
-}
-
-#[inline(always)]
-fn turned(sine: f32, cosine: f32, turns: u32) -> f32 {
-    f32::from_bits(if turns & 1 == 0 { sine } else { cosine }.to_bits() ^ (turns & 2) << 30)
-}
-
-/// The sine, up to [`MAX_ANGLE`].
-#[inline(always)]
-pub fn sin(x: f32) -> f32 {
-    let (sine, cosine, turns) = quarter_turns(x);
-    turned(sine, cosine, turns)
-}
-
-/// The cosine, up to [`MAX_ANGLE`].
-#[inline(always)]
-pub fn cos(x: f32) -> f32 {
-    let (sine, cosine, turns) = quarter_turns(x);
-    turned(sine, cosine, turns.wrapping_add(1))
-}
-
-/// The tangent, up to [`MAX_ANGLE`].
-#[inline(always)]
-pub fn tan(x: f32) -> f32 {
-    let (sine, cosine, turns) = quarter_turns(x);
-    let (above, below) = if turns & 1 == 0 { (sine, cosine) } else { (-cosine, sine) };
-    above / below
-}
 
 /// The angle of the point `(x, y)`.
 #[inline(always)]

@@ -98,6 +98,19 @@ fn of_integers(function: Function, dtype: DType) -> Loop {
 }
 
 fn of_floats(function: Function, dtype: DType) -> Loop {
+    macro_rules! periodic {
+        ($T:ty, $name:ident) => {{
+            let run = |runs, len| {
+                let quick = looped!(heavy |x: $T| math::$name(x));
+                // SAFETY: the engine gives runs of this dtype.
+                unsafe {
+                    (quick.run)(runs, len);
+                    redo_large_angles::<$T>(runs, len, libm::$name);
+                }
+            };
+            Loop { dtypes: [dtype; 4], cost: 4, works_in_place: false, run }
+        }};
+    }
     with_type!(dtype, T in [f32, f64] => match function {
         Abs => looped!(light |x: T| x.abs()),
         Negative => looped!(light |x: T| -x),
@@ -128,6 +141,9 @@ fn of_floats(function: Function, dtype: DType) -> Loop {
         Asinh => looped!(heavy |x: T| math::asinh(x)),
         Acosh => looped!(heavy |x: T| math::acosh(x)),
         Atanh => looped!(heavy |x: T| math::atanh(x)),
+        Sin => periodic!(T, sin),
+        Cos => periodic!(T, cos),
+        Tan => periodic!(T, tan),
         _ => of_each_float(function, dtype == DType::F32),
     })
 }
@@ -142,28 +158,7 @@ fn of_each_float(function: Function, single: bool) -> Loop {
             }
         };
     }
-    macro_rules! periodic {
-        ($name:ident) => {
-            match single {
-                true => {
-                    let run = |runs, len| {
-                        let quick = looped!(heavy |x: f32| math::$name(x));
-                        // SAFETY: the engine gives runs of float32.
-                        unsafe {
-                            (quick.run)(runs, len);
-                            redo_large_angles(runs, len, libm::$name);
-                        }
-                    };
-                    Loop { dtypes: [DType::F32; 4], cost: 4, works_in_place: false, run }
-                }
-                false => looped!(scalar |x: f64| libm::$name(x)),
-            }
-        };
-    }
     match function {
-        Sin => periodic!(sin),
-        Cos => periodic!(cos),
-        Tan => periodic!(tan),
         Asin => both!(asin(x)),
         Acos => both!(acos(x)),
         Atan => both!(atan(x)),
@@ -176,18 +171,18 @@ fn of_each_float(function: Function, single: bool) -> Loop {
     }
 }
 
-/// The runs are a result and an input, each of `len` float32, which do not overlap.
-unsafe fn redo_large_angles(runs: [*mut u8; 4], len: usize, exact: fn(f64) -> f64) {
+/// The runs are a result and an input, each of `len` elements, which do not overlap.
+unsafe fn redo_large_angles<T: math::Real + Into<f64>>(runs: [*mut u8; 4], len: usize, exact: fn(f64) -> f64) {
     // SAFETY: by the contract.
     let (results, angles) =
-        unsafe { (super::elements::<f32>(runs[0] as _, 0..len), super::shared::<f32>(runs[1] as _, 0..len)) };
-    let is_large = |angle: &f32| angle.abs() > math::MAX_ANGLE;
+        unsafe { (super::elements::<T>(runs[0] as _, 0..len), super::shared::<T>(runs[1] as _, 0..len)) };
+    let is_large = |angle: &T| angle.abs() > T::of(math::MAX_ANGLE);
     if ruda_cpu::streamed(
         #[inline(always)]
         || angles.iter().fold(false, |any, angle| any | is_large(angle)),
     ) {
         for (result, &angle) in results.iter_mut().zip(angles).filter(|pair| is_large(pair.1)) {
-            *result = exact(angle.into()) as f32;
+            *result = T::of(exact(angle.into()));
         }
     }
 }
