@@ -107,7 +107,8 @@ def test_exit_while_threads_compile(tmp_path):
         import itertools, threading, time, ruda
         def compile_for_ever(thread):
             for turn in itertools.count():
-                ruda.Kernel.precompile(f"__global__ void k(double* x) {{ *x = pow(*x, {turn}.{thread}); }}", "k", "sm_80")
+                source = f"__global__ void k(double* x) {{ *x = pow(*x, {turn}.{thread}); }}"
+                ruda.Kernel.precompile(source, "k", "sm_80")
         for thread in range(4):
             threading.Thread(target=compile_for_ever, args=(thread,), daemon=True).start()
         time.sleep(0.3)
