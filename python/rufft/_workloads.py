@@ -23,8 +23,9 @@ def transform(device: ruda.Device, name: str, shape: Sequence[int], dtype: str) 
         peers["cupy"] = partial(getattr(cupy.fft, name), cupy.from_dlpack(x.copy()))
     if torch := torch_for(device):
         peers["torch"] = partial(getattr(torch.fft, name), torch.from_dlpack(x))
-    ours = partial(getattr(rufft, name), x)
-    return Contest(ours, peers, relative_error(ours()[-1], getattr(np.fft, name)(wide(x[-1]))), tolerance(dtype, 4))
+    ours, stages = partial(getattr(rufft, name), x), max(math.prod(shape[1:]).bit_length(), 4)
+    error = relative_error(ours()[-1], getattr(np.fft, name)(wide(x[-1])))
+    return Contest(ours, peers, error, tolerance(dtype, stages))
 
 
 def workload(device: ruda.Device, name: str, shape: Sequence[int], dtype: str, headline: bool = False) -> Workload:
