@@ -17,9 +17,9 @@ def modules(package):
 
 
 def members(kind):
-    """A class's own public attributes, and not those that it has from Python's types."""
-    builtins = [base for base in kind.__mro__[1:] if base.__module__ == "builtins"]
-    return [name for name in dir(kind) if name[0] != "_" and not any(hasattr(base, name) for base in builtins)]
+    """A class's own public attributes, and not those that it has from Python's types or torch's."""
+    foreign = [base for base in kind.__mro__[1:] if base.__module__.partition(".")[0] in ("builtins", "torch")]
+    return [name for name in dir(kind) if name[0] != "_" and not any(hasattr(base, name) for base in foreign)]
 
 
 def names(package):
