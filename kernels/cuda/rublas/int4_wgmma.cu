@@ -82,7 +82,7 @@ INLINE void consume(const Problem& p, Shared& shared, int warp) {
       commit_wgmma();
       await_wgmma<0>();
       pin(sums);
-      if (lane == 0) shared.drained[ring.stage].arrive();
+      shared.drained[ring.stage].arrive_as_warp();
     }
     const int feature = 16 * (first_tile + warp) + lane / 4 * 2, token = first_token + lane % 4 * 2;
     const f32 biases[2] = {p.biased(feature, 0), p.biased(feature + 1, 0)};

@@ -152,7 +152,7 @@ __global__ __launch_bounds__(kThreads, RESIDENTS) void attention_backward(const 
         await_products<0>(second_sums, packed_weights);
       }
       await_products<0>(first_sums, packed_slopes);
-      if (WGMMA && lane_index() == 0) shared.drained[ring.stage].arrive();
+      if (WGMMA) shared.drained[ring.stage].arrive_as_warp();
     }
   }
 
