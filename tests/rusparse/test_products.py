@@ -139,6 +139,20 @@ def test_spgemm_with_rows_of_any_length(torch_device, longest):
     assert_matrix(ours(x, torch_device) @ ours(x, torch_device), x @ x, abs(x) @ abs(x))
 
 
+@pytest.mark.parametrize(
+    ("columns", "dtype"), [(3, "float32"), (70, "complex128"), (400_001, "float64"), (1_500_000, "float64")]
+)
+def test_spgemm_of_any_width_repeats_its_bits(torch_device, columns, dtype):
+    x = scattered((9, 70_000), [0, 3, 20, 100, 33, 257, 5000, 66_000, 70_000], dtype)
+    offsets = np.cumsum([0, *(np.arange(70_000) % 7)])
+    indices = np.random.default_rng(0).integers(0, columns, offsets[-1])
+    y = sparse.csr_array((1 + offsets[-1] // (1 + np.arange(offsets[-1])) % 5.0, indices, offsets), (70_000, columns))
+    y.sum_duplicates()
+    a, b = ours(x, torch_device, "csr", dtype), ours(y, torch_device, "csr", dtype)
+    assert_matrix(a @ b, x @ y, abs(x) @ abs(y))
+    assert_same((a @ b).data, (a @ b).data.numpy())
+
+
 def test_spgemm_drops_what_cancels(device):
     assert_matrix(ours(np.array([[1, -1], [2, 0]]), device) @ ours(np.ones((2, 1)), device), [[0], [2]])
     grid = laplacian(40)

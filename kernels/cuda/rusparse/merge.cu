@@ -1,25 +1,8 @@
 // Short rows of a product of two sparse matrices. LANES threads take a row of `a`, and each follows the rows of `b` for
 // CURSORS of its entries. They take the least column in turn, so the result is sorted and needs no scratch.
-//
-// Macros: FILLS, without which only the rows' lengths are written.
-#include "rusparse/sparse.cuh"
+#include "rusparse/product.cuh"
 
 constexpr Index kSpent = ~0ull >> (65 - 8 * sizeof(Index));
-
-struct Matrix {
-  const Index *offsets, *indices;
-  const Sum* values;
-};
-
-struct Problem {
-  Matrix a, b;
-  const i64* rows;
-  const Index* offsets;
-  // Or the lengths.
-  Index* indices;
-  Sum* values;
-  i64 count;
-};
 
 struct Cursor {
   Index entry = 0, end = 0, column = kSpent;

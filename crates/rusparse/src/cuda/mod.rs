@@ -23,7 +23,9 @@ enum Kernel {
     Order,
     Substitute { lanes: usize },
     Factor { is_cholesky: bool },
+    Classify,
     Merge { lanes: usize, cursors: usize, fills: bool },
+    Mark { fills: bool },
     Sample { lanes: usize },
     Tridiagonal,
     Place,
@@ -53,6 +55,8 @@ impl Template for Instance {
             Kernel::Factor { is_cholesky } => {
                 Source::new(kernel_file!("rusparse/factor.cu"), "factor").define("IS_CHOLESKY", is_cholesky)
             }
+            Kernel::Classify => Source::new(kernel_file!("rusparse/classify.cu"), "classify_rows"),
+            Kernel::Mark { fills } => Source::new(kernel_file!("rusparse/mark.cu"), "mark_rows").define("FILLS", fills),
             Kernel::Merge { lanes, cursors, fills } => {
                 let source = Source::new(kernel_file!("rusparse/merge.cu"), "merge_rows").define("LANES", lanes);
                 source.define("CURSORS", cursors).define("FILLS", fills)
@@ -65,6 +69,7 @@ impl Template for Instance {
         };
         let headers = [
             kernel_file!("rusparse/sparse.cuh"),
+            kernel_file!("rusparse/product.cuh"),
             kernel_file!("ruda/fault.cuh"),
             kernel_file!("ruda/warp.cuh"),
             kernel_file!("ruprim/number.cuh"),
@@ -90,7 +95,14 @@ impl Kernel {
 impl Instance {
     /// # Safety
     /// The problem is as the kernel's file says, and these threads are those that it expects.
-    unsafe fn launch(self, threads: usize, Problem { read, written, words }: Problem) -> Result<()> {
+    unsafe fn launch(self, threads: usize, problem: Problem) -> Result<()> {
+        // SAFETY: by the contract.
+        unsafe { self.launch_sharing(threads, 0, problem) }
+    }
+
+    /// The same, with so many bytes of shared memory for each block.
+    unsafe fn launch_sharing(self, threads: usize, shared_memory: usize, problem: Problem) -> Result<()> {
+        let Problem { read, written, words } = problem;
         if threads == 0 {
             return Ok(());
         }
@@ -98,7 +110,7 @@ impl Instance {
         let addresses = read.iter().map(|x| x.map_or(0, Tensor::address)).chain(written.iter().map(|x| x.address()));
         let mut packed = [0; 24];
         packed.iter_mut().zip(addresses.chain(words.iter().copied())).for_each(|(slot, word)| *slot = word);
-        let launch = Launch::linear(threads.div_ceil(THREADS), THREADS, 0);
+        let launch = Launch::linear(threads.div_ceil(THREADS), THREADS, shared_memory);
         // SAFETY: by the contract; the tensors' use is announced.
         unsafe { KERNELS.get(stream.gpu(), self)?.launch(stream, launch, &[Argument::of(&packed)]) }
     }
@@ -161,6 +173,9 @@ mod tests {
             Kernel::Factor { is_cholesky: true },
             Kernel::Merge { lanes: 32, cursors: 2, fills: true },
             Kernel::Merge { lanes: 4, cursors: 1, fills: false },
+            Kernel::Classify,
+            Kernel::Mark { fills: true },
+            Kernel::Mark { fills: false },
             Kernel::Tridiagonal,
             Kernel::Place,
         ];

@@ -1,52 +1,95 @@
-//! A short row of the product merges the rows of `b` in registers: `merge.cu`. Long ones are expanded and sorted.
+//! The rows of the product are put in classes by their work. A short one merges the rows of `b` in registers, and a
+//! long one marks its columns in shared memory. Those that are too long or too wide for that are expanded and sorted.
 
 use ruda_core::{DType, Result};
+use ruda_cuda::Gpu;
 use ruda_tensor::Tensor;
-use ruprim::{add, less_equal, logical_and, multiply as times, subtract};
+use ruprim::{add, multiply as times, subtract};
 
-use super::{Kernel, Problem};
+use super::{Kernel, Problem, THREADS};
 use crate::{
     compressed::{Compressed, expanded},
     entries::Entries,
-    steps::{counting, integer_at, lengths, offsets_for, place, positions, take},
+    steps::{counting, integer_at, lengths, offsets_for, place, take},
 };
 
-/// The classes of short rows: the lanes that one takes, each lane's most entries, and the row's most products.
-const CLASSES: [(usize, usize, i64); 3] = [(1, 8, 64), (8, 4, 256), (32, 4, 1024)];
+/// More than the shared memory that `mark.cu` needs whatever the columns.
+const FIXED_BYTES: usize = 16 << 10;
 /// The most products that are expanded at once, but that a row is never split.
 const EXPANDED_TERMS: i64 = 1 << 25;
 
+#[derive(Clone, Copy)]
+enum Method {
+    /// So many lanes take a row, and each follows so many of its entries.
+    Merge {
+        lanes: usize,
+        cursors: usize,
+    },
+    Mark,
+}
+
+impl Method {
+    /// One for each class of `classify.cu`.
+    fn all(columns: usize, shared_memory: usize) -> [Self; 3] {
+        let fits = marks_bytes(columns) * 2 + FIXED_BYTES <= shared_memory;
+        let merge = |lanes, cursors| Self::Merge { lanes, cursors };
+        [merge(1, 8), merge(8, 4), if fits { Self::Mark } else { merge(32, 4) }]
+    }
+
+    /// A row's most entries in `a`, and its most products.
+    fn limits(self) -> [usize; 2] {
+        match self {
+            Self::Merge { lanes, cursors } => [lanes * cursors, 8 * lanes * cursors],
+            Self::Mark => [1 << 16, 1 << 20],
+        }
+    }
+}
+
+fn marks_bytes(columns: usize) -> usize {
+    columns.div_ceil(32) * 4
+}
+
+/// The rows that each method takes, and then the rest. It waits for the device.
+fn classify(a: &Compressed, b: &Compressed, methods: [Method; 3]) -> Result<Vec<Tensor>> {
+    let (rows, device) = (a.rows(), a.offsets.device());
+    let (lists, lens) = (Tensor::empty(&[4 * rows], DType::I64, device)?, Tensor::zeros(&[4], DType::I64, device)?);
+    let words = &[&[rows], methods.map(Method::limits).as_flattened()].concat();
+    let problem = Problem { read: &[&a.offsets, &a.indices, &b.offsets].map(Some), written: &[&lists, &lens], words };
+    // SAFETY: this is the problem of `classify.cu`.
+    unsafe { Kernel::Classify.of(&a.values, &a.indices).launch(rows, problem)? };
+    let list = |(class, len): (usize, i64)| lists.narrow(0, class * rows..class * rows + len as usize);
+    Ok(lens.to_vec()?.into_iter().enumerate().map(list).collect())
+}
+
 /// The two have the same dtypes, and no half type.
 pub(crate) fn multiply(a: &Compressed, b: &Compressed, columns: usize) -> Result<Compressed> {
-    let (own, terms) = (lengths(&a.offsets)?, take(&lengths(&b.offsets)?, &a.indices)?);
-    let in_rows = lengths(&take(&offsets_for(&terms)?, &a.offsets)?)?;
-    let (mut is_left, mut classes) = (Tensor::ones(own.shape(), DType::Bool, own.device())?, Vec::new());
-    for (lanes, cursors, most) in CLASSES {
-        let fits = logical_and(&less_equal(&own, (lanes * cursors) as i64)?, &less_equal(&in_rows, most)?)?;
-        classes.push((lanes, cursors, positions(&logical_and(&is_left, &fits)?)?));
-        is_left = ruprim::greater(&is_left, &fits)?;
-    }
-    let merge = |a: &Compressed, b: &Compressed, offsets: Option<&Tensor>, written: [&Tensor; 2]| {
-        classes.iter().try_for_each(|&(lanes, cursors, ref rows)| {
+    let device = a.offsets.device();
+    let methods = Method::all(columns, Gpu::get(device.index())?.limits.shared_memory);
+    let lists = classify(a, b, methods)?;
+    let pass = |a: &Compressed, b: &Compressed, offsets: Option<&Tensor>, written: [&Tensor; 2]| {
+        methods.iter().zip(&lists).try_for_each(|(&method, rows)| {
             let arrays = [&a.offsets, &a.indices, &a.values, &b.offsets, &b.indices, &b.values, rows].map(Some);
-            let problem =
-                Problem { read: &[&arrays[..], &[offsets]].concat(), written: &written, words: &[rows.size()] };
-            let kernel = Kernel::Merge { lanes, cursors, fills: offsets.is_some() };
-            // SAFETY: this is the problem of `merge.cu`.
-            unsafe { kernel.of(&a.values, &a.indices).launch(rows.size() * lanes, problem) }
+            let (read, fills) = (&[&arrays[..], &[offsets]].concat(), offsets.is_some());
+            let (kernel, lanes, bytes) = match method {
+                Method::Merge { lanes, cursors } => (Kernel::Merge { lanes, cursors, fills }, lanes, 0),
+                Method::Mark => (Kernel::Mark { fills }, THREADS, marks_bytes(columns) * (1 + usize::from(fills))),
+            };
+            let problem = Problem { read, written: &written, words: &[rows.size(), columns] };
+            // SAFETY: this is the problem of `product.cuh`, and the rows are within the method's limits.
+            unsafe { kernel.of(&a.values, &a.indices).launch_sharing(rows.size() * lanes, bytes, problem) }
         })
     };
 
-    let (counts, long_rows) = (Tensor::empty(&[a.rows()], a.indices.dtype(), own.device())?, positions(&is_left)?);
-    merge(a, b, None, [&counts; 2])?;
-    let pieces = of_long_rows(a, b, &long_rows, &take(&in_rows, &long_rows)?.to_vec()?, columns)?;
+    let counts = Tensor::empty(&[a.rows()], a.indices.dtype(), device)?;
+    pass(a, b, None, [&counts; 2])?;
+    let pieces = by_expansion(a, b, &lists[methods.len()], columns)?;
     for (rows, piece) in &pieces {
         place(&counts, rows, &lengths(&piece.offsets)?.astype(counts.dtype())?)?;
     }
     let product = Compressed::blank(&counts, a.values.dtype(), a.indices.dtype())?;
     let (dtype, index) = (a.values.dtype(), product.indices.dtype());
     let (a, b) = (a.with_types(dtype, index)?, b.with_types(dtype, index)?);
-    merge(&a, &b, Some(&product.offsets), [&product.indices, &product.values])?;
+    pass(&a, &b, Some(&product.offsets), [&product.indices, &product.values])?;
     for (rows, piece) in &pieces {
         let places = entries_of(&product.offsets, rows)?.1;
         place(&product.indices, &places, &piece.indices.astype(index)?)?;
@@ -66,13 +109,14 @@ fn entries_of(offsets: &Tensor, rows: &Tensor) -> Result<(Tensor, Tensor)> {
 }
 
 /// Some of the rows at a time, and those rows of the product.
-fn of_long_rows(
-    a: &Compressed,
-    b: &Compressed,
-    rows: &Tensor,
-    terms: &[i64],
-    columns: usize,
-) -> Result<Vec<(Tensor, Compressed)>> {
+fn by_expansion(a: &Compressed, b: &Compressed, rows: &Tensor, columns: usize) -> Result<Vec<(Tensor, Compressed)>> {
+    if rows.size() == 0 {
+        return Ok(Vec::new());
+    }
+    // The pieces order the sums, so they must be the same in every run.
+    let rows = ruprim::Sort::values(rows).run()?;
+    let terms_before = offsets_for(&take(&lengths(&b.offsets)?, &a.indices)?)?;
+    let terms: Vec<i64> = take(&lengths(&take(&terms_before, &a.offsets)?)?, &rows)?.to_vec()?;
     let (mut pieces, mut first) = (Vec::new(), 0);
     while first < terms.len() {
         let mut total = 0;
