@@ -1,5 +1,7 @@
 """Casts and strided copies."""
 
+import itertools
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -52,3 +54,13 @@ def test_copies_of_any_layout(device, shape, layout, data):
 def test_large_transposing_cast(device, shape):
     values = random(shape, "float32")
     np.testing.assert_array_equal(place(values, device).T.astype("float64").numpy(), values.T)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float16", "float32", "float64"])
+def test_each_edge_of_a_transposed_tile(dtype):
+    for shape in itertools.product([3, 4, 7, 8, 9, 15, 17, 23, 130], repeat=2):
+        values = random(shape, dtype)
+        for target in (dtype, "float32"):
+            out = ruda.zeros(shape[::-1], target, "cpu")
+            out[...] = place(values, "cpu").T
+            np.testing.assert_array_equal(out.numpy(), values.T.astype(target))

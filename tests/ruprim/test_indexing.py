@@ -186,6 +186,23 @@ def test_concatenate_and_stack(device, parts, shape, data):
     )
 
 
+@pytest.mark.parametrize(
+    ("dtype", "inner"), [("bool", 1), ("float16", 3), ("float32", 2), ("complex128", 5), ("int8", 48)]
+)
+@pytest.mark.parametrize("rows", [1, 7])
+def test_concatenating_many_long_arrays(torch_device, dtype, inner, rows):
+    arrays = [random((rows, seed % 5 * seed**2, inner), dtype, seed) for seed in range(40)]
+    assert_same(ruprim.concatenate([place(array, torch_device) for array in arrays], 1), np.concatenate(arrays, 1))
+
+
+def test_taking_from_a_permuted_array(device):
+    values, indices = random((30, 5, 40, 4), "float32"), indices_into(40, (50,))
+    assert_same(
+        ruprim.take(place(values, device).transpose((2, 1, 3, 0)), indices.tolist(), 0),
+        values.transpose(2, 1, 3, 0)[indices],
+    )
+
+
 @given(shapes, layouts, st.sampled_from(["constant", "edge", "reflect", "symmetric", "wrap"]), st.data())
 def test_pad(device, shape, layout, mode, data):
     values, pair = random(shape, "int16"), st.tuples(st.integers(0, 13), st.integers(0, 13))

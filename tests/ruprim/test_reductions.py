@@ -121,6 +121,22 @@ def test_a_variance_loses_nothing_to_the_mean(device):
     assert ruprim.std(place(values[:2], device), correction=5).item() == np.inf
 
 
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_variance_of_outliers_and_specials(torch_device, axis):
+    values = random((6, 50_000), "float32")
+    values[0, 0], values[1, -1], values[2], values[3, 777], values[4, 0], values[5] = (
+        1e6,
+        1e6,
+        0.1,
+        np.inf,
+        np.nan,
+        1e30,
+    )
+    values[5, ::2] *= -1
+    result = ruprim.var(place(values if axis else values.T, torch_device), axis).numpy()
+    np.testing.assert_allclose(result, [*widened(values[:3]).var(1), np.nan, np.nan, np.inf], rtol=1e-5, atol=1e-14)
+
+
 def test_dtype_and_out(device):
     values = random((50, 7), "int8")
     x = place(values, device)

@@ -81,6 +81,15 @@ def test_shapes_beyond_one_tile(device, shape, flags):
         assert_same(ruprim.cumsum(place(x, device), axis, **flags), scanned("sum", x, axis, **flags))
 
 
+@pytest.mark.parametrize("flags", [FLAGS[0], FLAGS[3]], ids=["plain", "exclusive-reverse"])
+@pytest.mark.parametrize("dtype", ["int16", "float16"])
+def test_short_axes_in_any_order(torch_device, dtype, flags):
+    values = (random((21, 700, 5, 2), "int64") % 2).astype(dtype)
+    for order, axis in itertools.product([(0, 1, 2, 3), (0, 2, 1, 3), (3, 2, 1, 0)], range(4)):
+        for x in [place(values, torch_device).transpose(order), place(values.transpose(order), torch_device)]:
+            assert_same(ruprim.cumsum(x, axis, **flags), scanned("sum", values.transpose(order), axis, **flags))
+
+
 def test_a_long_float_scan_is_accurate_and_repeats(device):
     x = ruda.full(1 << 25, 0.1, "float32", device)
     first, *others = (ruprim.cumsum(x).numpy() for _ in range(3))

@@ -108,6 +108,15 @@ impl Layout {
         is_dense(self.axes_by_stride().into_iter())
     }
 
+    /// Whether a walk in row-major order keeps jumping, though no element is repeated.
+    #[doc(hidden)]
+    pub fn is_scrambled(&self) -> bool {
+        const LONG_RUN: usize = 64;
+        let axes = crate::merge_axes(&self.shape, [&self.strides]);
+        let jumps = matches!(axes[..], [.., _, inner] if inner.len < LONG_RUN || inner.strides[0].abs() > 1);
+        jumps && axes.iter().all(|axis| axis.strides[0] != 0)
+    }
+
     /// The step along `axis` of a shape of this `rank` that the layout broadcasts to.
     #[doc(hidden)]
     #[inline]

@@ -19,8 +19,17 @@ pub unsafe fn transpose<T: Copy>(
     // SAFETY: by the contract; `current` returns only levels that the processor has.
     unsafe {
         #[cfg(target_arch = "x86_64")]
-        if matches!(size_of::<T>(), 4 | 8) && crate::Isa::current().is_ok_and(crate::Isa::has_avx2) {
-            return block.by_avx2_squares(rows, columns);
+        match size_of::<T>() {
+            size @ (4 | 8)
+                if rows * size >= 32
+                    && columns * size >= 16
+                    && crate::Isa::current().is_ok_and(crate::Isa::has_avx2) =>
+            {
+                return block.by_avx2_squares(rows, columns);
+            }
+            1 | 2 if rows.min(columns) >= 8 => return block.by_squares::<8>(rows, columns),
+            4 if rows.min(columns) >= 4 => return block.by_squares::<4>(rows, columns),
+            _ => {}
         }
         block.by_elements(rows, columns);
     }
@@ -98,24 +107,38 @@ impl<T: Copy> Block<T> {
         }
     }
 
+    /// The block holds a square. Those at its far edges overlap their neighbours.
+    #[cfg(target_arch = "x86_64")]
+    #[inline(always)]
+    unsafe fn by_squares<const N: usize>(self, rows: usize, columns: usize) {
+        for row in (0..rows.div_ceil(N)).map(|index| (index * N).min(rows - N)) {
+            for column in (0..columns.div_ceil(N)).map(|index| (index * N).min(columns - N)) {
+                let targets = std::array::from_fn(|own| self.at(row, column + own).target);
+                // SAFETY: the square is inside the block.
+                unsafe {
+                    transpose_square::<T, N>(targets, std::array::from_fn(|own| self.at(row + own, column).source))
+                };
+            }
+        }
+    }
+
+    /// Likewise, by half squares.
     #[cfg(target_arch = "x86_64")]
     #[target_feature(enable = "avx2")]
     unsafe fn by_avx2_squares(self, rows: usize, columns: usize) {
-        let side = 32 / size_of::<T>();
-        let (whole_rows, whole_columns) = (rows - rows % side, columns - columns % side);
-        // SAFETY: the squares and the two edges tile the block.
-        unsafe {
-            // Two squares down fill a whole cache line of the target.
-            for first in (0..whole_rows).step_by(2 * side) {
-                for column in (0..whole_columns).step_by(side / 2) {
-                    self.at(first, column).half_square();
-                    if first + side < whole_rows {
-                        self.at(first + side, column).half_square();
+        let (side, half) = (32 / size_of::<T>(), 16 / size_of::<T>());
+        // Two squares down fill a whole cache line of the target.
+        for first in (0..rows).step_by(2 * side) {
+            let (upper, lower) = (first.min(rows - side), (first + side).min(rows - side));
+            for column in (0..columns.div_ceil(half)).map(|index| (index * half).min(columns - half)) {
+                // SAFETY: the half squares are inside the block.
+                unsafe {
+                    self.at(upper, column).half_square();
+                    if lower > upper {
+                        self.at(lower, column).half_square();
                     }
                 }
             }
-            self.at(0, whole_columns).by_elements(whole_rows, columns - whole_columns);
-            self.at(whole_rows, 0).by_elements(rows - whole_rows, columns);
         }
     }
 

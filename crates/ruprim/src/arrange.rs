@@ -97,6 +97,14 @@ pub fn concatenate(
         if crate::ascend::is_ascend(&target) && target.size() > 0 && shape[..axis].iter().any(|&len| len > 1) {
             return crate::ascend::concatenate::concatenate(arrays, axis, &target).and_then(|()| deliver(target, out));
         }
+        #[cfg(feature = "cuda")]
+        if matches!(target.device(), ruda_core::Device::Cuda(_))
+            && target.size() > 0
+            && arrays.iter().all(|array| array.is_contiguous() && array.dtype() == dtype)
+        {
+            let rows = shape[..axis].iter().product();
+            return crate::cuda::concatenate::concatenate(arrays, rows, &target).and_then(|()| deliver(target, out));
+        }
         for array in arrays {
             reshaped(&target.narrow(axis, start..start + len(array)), array.shape())?.assign(array)?;
             start += len(array);

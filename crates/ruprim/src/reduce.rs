@@ -3,8 +3,7 @@
 use std::str::FromStr;
 
 use ruda_core::{
-    Axes, Axis, DType, Error, Kind, Layout, Named, Result, Scalar, Shape, ensure, error, nest_by_stride, resolve_axis,
-    step_count,
+    Axes, Axis, DType, Error, Kind, Named, Result, Scalar, Shape, ensure, error, nest_by_stride, resolve_axis,
 };
 use ruda_tensor::Tensor;
 
@@ -248,7 +247,7 @@ pub(crate) enum Fold {
     ArgMax,
     /// Of bools.
     Count,
-    /// The sum of the squared distances from each result's own center.
+    /// The sum of the squared distances from each result's own mean.
     Squares,
 }
 
@@ -312,20 +311,17 @@ impl Job for Checked {
     }
 
     fn workspace_bytes(&self, x: &Tensor) -> Result<usize> {
-        let own = |pass| dispatch!(x.device(), reduce::workspace_bytes(pass));
-        match self.centering() {
-            _ if self.of_nothing.is_some() => Ok(0),
-            #[cfg(feature = "ascend")]
-            _ if is_ascend(x) => crate::ascend::reduce::workspace_bytes(&self.pass, x, self.dtype),
-            Some(centering) => {
-                let centers = Workspace::bytes_for(Layout::contiguous(&self.shape)?.size(), centering.computed.size());
-                Ok(centers + own(&centering)?.max(own(&self.pass)?))
-            }
-            None => own(&self.pass),
+        if self.of_nothing.is_some() {
+            return Ok(0);
         }
+        #[cfg(feature = "ascend")]
+        if is_ascend(x) {
+            return crate::ascend::reduce::workspace_bytes(&self.pass, x, self.dtype);
+        }
+        dispatch!(x.device(), reduce::workspace_bytes(&self.pass))
     }
 
-    fn launch(&self, x: &Tensor, out: &Tensor, mut workspace: Workspace) -> Result<()> {
+    fn launch(&self, x: &Tensor, out: &Tensor, workspace: Workspace) -> Result<()> {
         if let Some(value) = self.of_nothing {
             return crate::arrange::fill(out, value);
         }
@@ -333,21 +329,6 @@ impl Job for Checked {
         if is_ascend(x) {
             return crate::ascend::reduce::run(&self.pass, x, out, workspace.rest());
         }
-        let mut centers = None;
-        if let Some(centering) = self.centering() {
-            let centers = centers.insert(workspace.take(&self.shape, centering.computed)?);
-            dispatch!(x.device(), reduce::run(&centering, x, None, centers, &workspace))?;
-        }
-        dispatch!(x.device(), reduce::run(&self.pass, x, centers.as_ref(), out, &workspace))
-    }
-}
-
-impl Checked {
-    /// A variance finds the means first, since a single pass would lose digits to them.
-    fn centering(&self) -> Option<Pass> {
-        (self.pass.fold == Fold::Squares).then(|| {
-            let count = step_count(&self.pass.reduced) as f64;
-            Pass { fold: Fold::Sum, divisor: Some(count), root: false, ..self.pass.clone() }
-        })
+        dispatch!(x.device(), reduce::run(&self.pass, x, out, workspace))
     }
 }

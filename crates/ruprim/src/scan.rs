@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use ruda_core::{Axes, Axis, DType, Error, Layout, Named, Result, Shape, error, nest_by_stride, resolve_axis};
+use ruda_core::{Axes, Axis, DType, Device, Error, Layout, Named, Result, Shape, error, nest_by_stride, resolve_axis};
 use ruda_tensor::Tensor;
 
 use crate::{
@@ -117,15 +117,21 @@ impl<'a> Scan<'a> {
         }
         let axis = resolve_axis(self.axis.unwrap_or(0), shape.len())?;
         let offsets = self.offsets.map(|offsets| segment::checked_offsets(x, offsets, axis)).transpose()?;
-        let (result, flattens) = (Layout::contiguous(&shape)?, operand.is_none());
+        let operand = operand.filter(|layout| !is_best_copied(layout, x.device()));
+        let (result, is_copied) = (Layout::contiguous(&shape)?, operand.is_none());
         let operand = operand.unwrap_or_else(|| result.clone());
         let at = |axis: usize| Axis { len: shape[axis], strides: [operand.strides()[axis], result.strides()[axis]] };
         let lanes = nest_by_stride((0..shape.len()).filter(|&other| other != axis).map(at), 1);
         let (fold, computed) = Fold::of(reduction, x.dtype(), dtype);
         let (exclusive, reverse) = (self.exclusive, self.reverse);
         let problem = Problem { fold, computed, lanes, steps: at(axis), exclusive, reverse, offsets };
-        Ok(Checked { problem, shape, dtype, flattens })
+        Ok(Checked { problem, shape, dtype, is_copied })
     }
+}
+
+/// Whether the CPU would read it in such short runs that a copy pays.
+fn is_best_copied(layout: &Layout, device: Device) -> bool {
+    device == Device::Cpu && layout.size() >= 1 << 12 && layout.is_scrambled()
 }
 
 /// A scan as the backends see it. The strides are the operand's and the result's.
@@ -147,8 +153,8 @@ pub(crate) struct Checked {
     pub(crate) problem: Problem,
     shape: Shape,
     dtype: DType,
-    /// The operand is copied first, since no one stride runs through it.
-    flattens: bool,
+    /// The operand is made contiguous first.
+    is_copied: bool,
 }
 
 impl Job for Checked {
@@ -157,12 +163,12 @@ impl Job for Checked {
     }
 
     fn workspace_bytes(&self, x: &Tensor) -> Result<usize> {
-        let copy = if self.flattens { Workspace::bytes_for(self.shape[0], x.dtype().size()) } else { 0 };
+        let copy = if self.is_copied { Workspace::bytes_for(x.size(), x.dtype().size()) } else { 0 };
         Ok(copy + dispatch!(x.device(), scan::workspace_bytes(&self.problem))?)
     }
 
     fn launch(&self, x: &Tensor, out: &Tensor, mut workspace: Workspace) -> Result<()> {
-        let copy = self.flattens.then(|| workspace.take(x.shape(), x.dtype())).transpose()?;
+        let copy = self.is_copied.then(|| workspace.take(x.shape(), x.dtype())).transpose()?;
         copy.iter().try_for_each(|copy| copy.assign(x))?;
         dispatch!(x.device(), scan::run(&self.problem, copy.as_ref().unwrap_or(x), out, &workspace))
     }

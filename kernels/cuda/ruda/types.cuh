@@ -48,6 +48,9 @@ template <bool First, class A, class B> struct Choose { using Type = A; };
 template <class A, class B> struct Choose<false, A, B> { using Type = B; };
 template <bool First, class A, class B> using Either = typename Choose<First, A, B>::Type;
 
+// So many bytes, which one instruction moves.
+template <int N> using Bytes = Either<N == 1, u8, Either<N == 2, u16, Vector<u32, (N + 3) / 4>>>;
+
 INLINE f32 widen(f16 x) {
   f32 wide;
   asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(x.bits));

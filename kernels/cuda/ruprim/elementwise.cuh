@@ -37,7 +37,12 @@ BINARY(bitwise_xor, T(a ^ b))
 BINARY(bitwise_left_shift, T(u64(b) < 8 * sizeof(T) ? Wrapping<T>(a) << b : 0))
 BINARY(bitwise_right_shift, T(u64(b) < 8 * sizeof(T) ? a >> b : a < 0 ? -1 : 0))
 
-UNARY(negative, is_float<T> ? T(-x) : minus(T(0), x))
+template <class T>
+INLINE T negative(T x) {
+  if constexpr (is_half<T>) return {u16(x.bits ^ 0x8000)};
+  else return is_float<T> ? T(-x) : minus(T(0), x);
+}
+
 COMPLEX(negative, Complex<T>{-z.re, -z.im})
 UNARY(sign, is_nan(x) ? x : T((x > 0) - (x < 0)))
 COMPLEX(sign, complex::sign(cast<c128>(z)))
@@ -48,7 +53,8 @@ COMPLEX(imag, z.im)
 
 template <class T>
 INLINE T abs(T x) {
-  if constexpr (is_float<T>) return fabs(x);
+  if constexpr (is_half<T>) return {u16(x.bits & 0x7fff)};
+  else if constexpr (is_float<T>) return fabs(x);
   else return x < 0 ? negative(x) : x;
 }
 

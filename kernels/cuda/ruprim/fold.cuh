@@ -9,7 +9,7 @@ namespace ruda::fold {
 template <class T>
 struct Plain {
   using State = T;
-  INLINE static T lift(T x, T, i64) { return x; }
+  INLINE static T lift(T x, i64) { return x; }
   INLINE static T result(T state) { return state; }
 };
 
@@ -39,19 +39,33 @@ struct Max : Plain<T> {
 
 template <class T>
 struct Count : Sum<i64> {
-  INLINE static i64 lift(T x, T, i64) { return x; }
+  INLINE static i64 lift(T x, i64) { return x; }
 };
 
-template <class T>
-struct Squares : Sum<T> {
-  INLINE static T lift(T x, T center, i64) { return (x - center) * (x - center); }
-};
+template <class T> INLINE T squared(T x) { return x * x; }
+template <class T> INLINE T squared(Complex<T> z) { return z.re * z.re + z.im * z.im; }
+template <class T> INLINE T scaled(T x, T factor) { return x * factor; }
+template <class T> INLINE Complex<T> scaled(Complex<T> z, T factor) { return {z.re * factor, z.im * factor}; }
 
+// In one pass, by Chan's merging of parts.
 template <class T>
-struct Squares<Complex<T>> : Sum<T> {
-  INLINE static T lift(Complex<T> z, Complex<T> center, i64) {
-    const Complex<T> gap = minus(z, center);
-    return gap.re * gap.re + gap.im * gap.im;
+struct Squares {
+  using Real = decltype(squared(T()));
+  struct alignas(16) State {
+    T mean;
+    Real count, squares;
+  };
+
+  INLINE static State start() { return {}; }
+  INLINE static Real result(State state) { return state.squares; }
+
+  INLINE static State merge(State a, State b) {
+    if (a.count == 0 || b.count == 0) return a.count == 0 ? b : a;
+    const Real share = b.count / (a.count + b.count), squares = a.squares + b.squares;
+    const T gap = minus(b.mean, a.mean);
+    // Once the squares have overflowed, the means may have too.
+    const Real between = squares < extreme<Real, true>() ? squared(gap) * (a.count * share) : 0;
+    return {plus(a.mean, scaled(gap, share)), a.count + b.count, squares + between};
   }
 };
 
@@ -63,7 +77,7 @@ struct Position {
   };
 
   INLINE static State start() { return {extreme<i64, true>(), extreme<T, !Greatest>()}; }
-  INLINE static State lift(T x, T, i64 position) { return {position, x}; }
+  INLINE static State lift(T x, i64 position) { return {position, x}; }
   INLINE static i64 result(State state) { return state.position; }
   INLINE static bool beats(T x, T y) {
     return (Greatest ? is_below(y, x) : is_below(x, y)) || (is_nan(x) && !is_nan(y));
@@ -76,6 +90,30 @@ struct Position {
 
 template <class T> using ArgMin = Position<T, false>;
 template <class T> using ArgMax = Position<T, true>;
+
+// The same fold, of its own states.
+template <class F>
+struct Again : F {
+  INLINE static typename F::State lift(typename F::State state, i64) { return state; }
+};
+
+// The state of a few values, which `each` visits with their positions.
+template <class F, class T, class Each>
+INLINE typename F::State of_batch(F, T, Each each) {
+  typename F::State state = F::start();
+  each([&](auto x, i64 position) { state = F::merge(state, F::lift(x, position)); });
+  return state;
+}
+
+// All of a result's means are measured from one of its elements, so a large offset takes none of their digits.
+template <class T, class Each>
+INLINE typename Squares<T>::State of_batch(Squares<T>, T origin, Each each) {
+  typename Squares<T>::State state = {};
+  each([&](T x, i64) { state.mean = plus(state.mean, minus(x, origin)), state.count += 1; });
+  state.mean = scaled(state.mean, 1 / state.count);
+  each([&](T x, i64) { state.squares += squared(minus(minus(x, origin), state.mean)); });
+  return state;
+}
 
 // Merges the states of threads that are `gap` apart within a `span`, into the first of them. Both are powers of two.
 template <class F, int Threads>

@@ -5,7 +5,7 @@
 #include "ruda/nest.cuh"
 using namespace ruda;
 
-using Element = Either<BYTES == 1, u8, Either<BYTES == 2, u16, Vector<u32, (BYTES + 3) / 4>>>;
+using Element = Bytes<BYTES>;
 constexpr int kThreads = 256, kUnroll = 4;
 
 struct Problem {

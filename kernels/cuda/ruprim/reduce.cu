@@ -12,7 +12,7 @@
 #endif
 using namespace ruda;
 
-using F = fold::FOLD<COMPUTED>;
+using F = Either<FROM_STATES, fold::Again<fold::FOLD<COMPUTED>>, fold::FOLD<COMPUTED>>;
 using State = F::State;
 using Loaded = Either<FROM_STATES, State, Raw<STORED>>;
 
@@ -21,7 +21,6 @@ constexpr int kThreads = 256, kUnroll = RUN * sizeof(Loaded) < 16 ? 8 : 4, kResu
 // Both nests count runs. Their columns are the operand, the result or the position, and the place in the inner axis.
 struct Problem {
   const Loaded* x;
-  const COMPUTED* centers;
   void* out;
   u64 kept_steps, reduced_steps, part_steps;
   i64 run_len, run_strides[2];
@@ -46,9 +45,9 @@ INLINE T finish(const Problem& p, T x) {
 }
 
 template <class L>
-INLINE State lift(L x, COMPUTED center, i64 position) {
+INLINE auto value_of(L x) {
   if constexpr (FROM_STATES) return x;
-  else return F::lift(MAPPED((cast_raw<COMPUTED, STORED>(x))), center, position);
+  else return MAPPED((cast_raw<COMPUTED, STORED>(x)));
 }
 
 __global__ __launch_bounds__(kThreads) void reduce(const __grid_constant__ Problem p, const Nest<KEPT_RANK, 3> kept,
@@ -64,12 +63,10 @@ __global__ __launch_bounds__(kThreads) void reduce(const __grid_constant__ Probl
   await_previous_kernel();
 
   State states[kResults];
-  COMPUTED centers[kResults] = {};
 #pragma unroll
-  for (int i = 0; i < kResults; ++i) {
-    states[i] = F::start();
-    if (p.centers && i < results) centers[i] = p.centers[result_at(i)];
-  }
+  for (State& state : states) state = F::start();
+  // Each result's first element, which is loaded only for a fold that uses it.
+  const auto origins = load_run<kResults, false>(p.x + place.at[0], p.run_strides[0], results);
   const INDEX first = part * p.part_steps, end = results == 0 ? 0 : min(first + p.part_steps, p.reduced_steps);
   for (INDEX step = first + sharer; step < end; step += kUnroll * p.sharers) {
     Vector<Loaded, RUN> runs[kUnroll];
@@ -88,16 +85,17 @@ __global__ __launch_bounds__(kThreads) void reduce(const __grid_constant__ Probl
     // Each batch is folded by itself first, which keeps the chains of additions short.
 #pragma unroll
     for (int result = 0; result < kResults; ++result) {
-      State batch = F::start();
+      const auto each = [&](auto visit) {
 #pragma unroll
-      for (int turn = 0; turn < kUnroll; ++turn) {
+        for (int turn = 0; turn < kUnroll; ++turn) {
 #pragma unroll
-        for (int i = ALONG ? 0 : result; i < (ALONG ? RUN : result + 1); ++i) {
-          const i64 position = positions[turn] + (ALONG ? i * p.run_strides[1] : 0);
-          if (i < counts[turn]) batch = F::merge(batch, lift(runs[turn].at[i], centers[result], position));
+          for (int i = ALONG ? 0 : result; i < (ALONG ? RUN : result + 1); ++i) {
+            const i64 position = positions[turn] + (ALONG ? i * p.run_strides[1] : 0);
+            if (i < counts[turn]) visit(value_of(runs[turn].at[i]), position);
+          }
         }
-      }
-      states[result] = F::merge(states[result], batch);
+      };
+      states[result] = F::merge(states[result], fold::of_batch(F(), value_of(origins.at[result]), each));
     }
   }
 

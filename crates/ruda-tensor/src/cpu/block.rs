@@ -1,12 +1,16 @@
 //! Two-dimensional pieces of tensors, and copies between them.
 
-use ruda_core::DType;
+use std::mem::MaybeUninit;
+
+use ruda_core::{DType, pieces};
 use ruda_cpu::transpose;
 
 use super::{Cast, Run};
 
 /// Shorter runs than this do not pay for a call.
 const SHORT_RUN: usize = 8;
+/// The rows and columns that are transposed at a time on their way to a cast.
+const TILE: [usize; 2] = [16, 128];
 
 /// Rows and columns of elements in host memory.
 #[derive(Clone, Copy, Debug)]
@@ -67,7 +71,11 @@ impl Block {
         }
         // SAFETY: by the contract.
         unsafe {
-            if to.dtype == from.dtype && to.strides[1] == 1 && from.strides[0] == 1 && rows >= SHORT_RUN {
+            let turns = to.strides[1] == 1 && from.strides[0] == 1 && rows >= SHORT_RUN;
+            if turns && to.dtype != from.dtype && from.strides[1] > 1 && from.dtype.size() <= 4 && columns >= 16 {
+                return to.cast_turned(from, [rows, columns]);
+            }
+            if turns && to.dtype == from.dtype {
                 let (source, source_pitch) = (from.start, from.transposed().pitch());
                 macro_rules! transpose {
                     ($T:ty) => {
@@ -85,6 +93,25 @@ impl Block {
             }
             let cast = Cast::new(to.dtype, from.dtype);
             (0..rows).for_each(|row| cast.run(to.row(row), from.row(row), columns));
+        }
+    }
+
+    /// The same for a transposed source of up to four bytes an element. Each tile is turned, and then cast.
+    #[inline(never)]
+    unsafe fn cast_turned(self, source: Self, [rows, columns]: [usize; 2]) {
+        let (mut buffer, cast) =
+            (MaybeUninit::<[[u32; TILE[1]]; TILE[0]]>::uninit(), Cast::new(self.dtype, source.dtype));
+        let tile = Self::dense(buffer.as_mut_ptr().cast(), source.dtype, TILE[1]);
+        for (down, across) in pieces(0..rows, TILE[0])
+            .flat_map(|down| pieces(0..columns, TILE[1]).map(move |across| (down.clone(), across)))
+        {
+            let [to, from] = [self, source]
+                .map(|x| x.offset(down.start as isize * x.strides[0] + across.start as isize * x.strides[1]));
+            // SAFETY: by the contract; the buffer holds a tile.
+            unsafe {
+                tile.assign(from, [down.len(), across.len()]);
+                (0..down.len()).for_each(|row| cast.run(to.row(row), tile.row(row), across.len()));
+            }
         }
     }
 }

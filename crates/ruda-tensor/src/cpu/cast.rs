@@ -1,7 +1,5 @@
 //! Casting one run of elements: the inner loop of every copy, and of packing in the libraries.
 
-use std::mem::MaybeUninit;
-
 use ruda_core::{DType, Element, bf16, with_element};
 use ruda_cpu::vectorized;
 
@@ -84,7 +82,13 @@ unsafe fn copy<const BYTES: usize>(target: Run, source: Run, len: usize) {
             target.start.copy_from_nonoverlapping(source.start, len * BYTES);
         } else if target.stride == 1 && source.stride == 0 && len > 0 {
             let element = source.start.cast::<[u8; BYTES]>().read();
-            std::slice::from_raw_parts_mut(target.start.cast(), len).fill(MaybeUninit::new(element));
+            let (first, group) = (target.start.cast::<[u8; BYTES]>(), [element; 16]);
+            if len < group.len() {
+                return (0..len).for_each(|i| first.add(i).write(element));
+            }
+            // The last group overlaps the one before, which leaves no tail.
+            let starts = (0..len.div_ceil(group.len())).map(|index| (index * group.len()).min(len - group.len()));
+            starts.for_each(|start| first.add(start).cast::<[[u8; BYTES]; 16]>().write(group));
         } else {
             map(target, source, len, |from: *const [u8; BYTES]| from.read());
         }

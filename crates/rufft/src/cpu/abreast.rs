@@ -196,9 +196,13 @@ impl<T: Part> Abreast<T> {
             with_scratch(|scratch| {
                 for tile in own {
                     let count = Self::LINES.min(inner.len - tile % inner.len.div_ceil(Self::LINES) * Self::LINES);
-                    let (own, upcoming, shape) = (strips(tile), strips(tile + 1)[0], [count, 2 * self.places.len()]);
+                    let (own, shape) = (strips(tile), [count, 2 * self.places.len()]);
+                    // The processor fetches short lines ahead by itself.
+                    let upcoming = (self.places.len() > SHORT).then(|| [strips(tile + 1)[0], own[1]]);
                     let meanwhile = |turn, turns| {
-                        [upcoming, own[1]].into_iter().for_each(|strip| strip.ask_for(shape, turn, turns))
+                        if let Some(strips) = upcoming {
+                            strips.into_iter().for_each(|strip| strip.ask_for(shape, turn, turns));
+                        }
                     };
                     // SAFETY: by the contract; only this tile has these lines.
                     unsafe {

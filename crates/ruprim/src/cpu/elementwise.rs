@@ -41,6 +41,12 @@ pub(crate) fn find(kernel @ Kernel { function, dtype }: Kernel) -> Loop {
         LogicalOr => looped!(light |a: Flag, b: Flag| a.is_set() | b.is_set()),
         LogicalXor => looped!(light |a: Flag, b: Flag| a.is_set() ^ b.is_set()),
         LogicalNot => looped!(light |x: Flag| !x.is_set()),
+        Abs | Negative if dtype.kind() == Kind::Float => {
+            with_type!(dtype, T in [f16, bf16, f32, f64] => match function {
+                Abs => looped!(light |x: T| T::from_bits(x.to_bits() << 1 >> 1)),
+                _ => looped!(light |x: T| -x),
+            })
+        }
         SignBit => with_type!(dtype, T in [f16, bf16, f32, f64] => looped!(light |x: T| x.is_sign_negative())),
         Copysign => with_type!(dtype, T in [f16, bf16, f32, f64] => looped!(light |a: T, b: T| a.copysign(b))),
         NextAfter => with_type!(dtype, T in [f16, bf16, f32, f64] => looped!(scalar |x: T, y: T| {
@@ -112,8 +118,6 @@ fn of_floats(function: Function, dtype: DType) -> Loop {
         }};
     }
     with_type!(dtype, T in [f32, f64] => match function {
-        Abs => looped!(light |x: T| x.abs()),
-        Negative => looped!(light |x: T| -x),
         Sign => looped!(light |x: T| if x == 0.0 { 0.0 } else { x.signum() }),
         IsFinite => looped!(light |x: T| x.is_finite()),
         IsInf => looped!(light |x: T| x.is_infinite()),

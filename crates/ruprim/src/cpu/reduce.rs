@@ -233,22 +233,35 @@ impl<'a> Plan<'a> {
     }
 }
 
-pub(crate) fn workspace_bytes(pass: &Pass) -> Result<usize> {
-    if step_count(&pass.reduced) <= PART_STEPS {
-        return Ok(0);
-    }
-    let plan = Plan::new(pass);
-    Ok(if plan.parts() > 1 { Workspace::bytes_for(plan.parts() * plan.tiles.count(), plan.tile_bytes()) } else { 0 })
+/// A variance finds the means first, and then the squares about them.
+fn centering(pass: &Pass) -> Option<Pass> {
+    let divisor = Some(step_count(&pass.reduced) as f64);
+    (pass.fold == Fold::Squares).then(|| Pass { fold: Fold::Sum, divisor, root: false, ..pass.clone() })
 }
 
-/// `centers` and `out` are contiguous, and the workspace is as large as [`workspace_bytes`] asks.
-pub(crate) fn run(
-    pass: &Pass,
-    x: &Tensor,
-    centers: Option<&Tensor>,
-    out: &Tensor,
-    workspace: &Workspace,
-) -> Result<()> {
+fn partials_bytes(pass: &Pass) -> usize {
+    if step_count(&pass.reduced) <= PART_STEPS {
+        return 0;
+    }
+    let plan = Plan::new(pass);
+    if plan.parts() > 1 { Workspace::bytes_for(plan.parts() * plan.tiles.count(), plan.tile_bytes()) } else { 0 }
+}
+
+pub(crate) fn workspace_bytes(pass: &Pass) -> Result<usize> {
+    let Some(centering) = centering(pass) else { return Ok(partials_bytes(pass)) };
+    let centers = Workspace::bytes_for(step_count(&pass.kept), pass.computed.size());
+    Ok(centers + partials_bytes(&centering).max(partials_bytes(pass)))
+}
+
+/// `out` is contiguous, and the workspace is as large as [`workspace_bytes`] asks.
+pub(crate) fn run(pass: &Pass, x: &Tensor, out: &Tensor, mut workspace: Workspace) -> Result<()> {
+    let Some(centering) = centering(pass) else { return run_once(pass, x, None, out, &workspace) };
+    let centers = workspace.take(out.shape(), pass.computed)?;
+    run_once(&centering, x, None, &centers, &workspace)?;
+    run_once(pass, x, Some(&centers), out, &workspace)
+}
+
+fn run_once(pass: &Pass, x: &Tensor, centers: Option<&Tensor>, out: &Tensor, workspace: &Workspace) -> Result<()> {
     let plan = Plan::new(pass);
     let (tiles, parts, partials) = (plan.tiles.count(), plan.parts(), workspace.address());
     let partial = |part: usize, tile: usize| (partials + (part * tiles + tile) * plan.tile_bytes()) as *mut u8;

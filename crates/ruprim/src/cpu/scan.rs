@@ -11,7 +11,7 @@ use std::{
     thread,
 };
 
-use ruda_core::{Axes, Axis, DType, Result, offsets_at, piece, step_count};
+use ruda_core::{Axes, Axis, DType, Result, offsets_at, piece, pieces, step_count};
 use ruda_cpu::{num_threads, parallel_for, streamed, try_parallel_for, with_scratch};
 use ruda_tensor::{Tensor, cpu::Block};
 
@@ -26,6 +26,8 @@ use crate::{job::Workspace, reduce::Fold, scan::Problem};
 /// The steps in a piece, and the most lanes that are scanned side by side.
 const PIECE: usize = 8 << 10;
 const WIDEST: usize = 2048;
+/// Shorter lanes go side by side however they lie.
+const SHORT_LANE: usize = 32;
 const TASK_ELEMENTS: usize = 32 << 10;
 /// With this many lanes, the threads have enough to share without sharing a lane.
 const ENOUGH_LANES: usize = 64;
@@ -45,8 +47,8 @@ struct Scanning {
     scan: unsafe fn(*mut u8, *const u8, usize),
     /// Puts a total before each element.
     join: unsafe fn(*mut u8, *const u8, usize, &Total),
-    /// Merges each element into its own state.
-    advance: unsafe fn(*mut u8, *const u8, usize),
+    /// Puts its own state before each element.
+    advance: unsafe fn(*mut u8, *const u8, usize, *const u8),
 }
 
 impl Scanning {
@@ -79,11 +81,12 @@ impl Scanning {
                 );
             },
             // SAFETY: likewise.
-            advance: |to, from, len| unsafe {
-                let pairs = elements(to as _, 0..len).iter_mut().zip(shared(from as _, 0..len));
+            advance: |to, from, len, states| unsafe {
+                let pairs = shared(states as _, 0..len).iter().zip(shared(from as _, 0..len));
+                let steps = elements(to as _, 0..len).iter_mut().zip(pairs);
                 streamed(
                     #[inline(always)]
-                    move || pairs.for_each(|(state, &x)| *state = F::merge(*state, x)),
+                    move || steps.for_each(|(to, (&state, &x))| *to = F::merge(state, x)),
                 );
             },
         }
@@ -235,25 +238,37 @@ impl Job<'_> {
         }
     }
 
-    /// Scans up to [`WIDEST`] lanes side by side.
+    /// Scans up to [`WIDEST`] lanes side by side, as many steps at a time as fill a buffer.
     unsafe fn across(&self, lanes: Lanes, scratch: *mut u8) {
-        let states = Block::dense(scratch.wrapping_add(SECOND_BUFFER), self.scanning.state, lanes.count);
-        for step in 0..lanes.steps {
-            let Lanes { source, target, .. } = lanes.from(1, step);
-            // SAFETY: by the contract; the lanes fit a buffer.
+        let (Scanning { input, state, advance, .. }, count, mut before) = (self.scanning, lanes.count, None);
+        for steps in pieces(0..lanes.steps, PIECE / count) {
+            let Lanes { source, target, .. } = lanes.from(1, steps.start);
+            let (source, target, shape) = (source.transposed(), target.transposed(), [steps.len(), count]);
+            let staged = |block: Block, dtype, buffer| {
+                if block.dtype == dtype && block.strides[1] == 1 { block } else { Block::dense(buffer, dtype, count) }
+            };
+            let (values, totals) =
+                (staged(source, input, scratch), staged(target, state, scratch.wrapping_add(SECOND_BUFFER)));
+            // SAFETY: by the contract. A buffer has several rows, so the last one's totals outlive the next one's.
             unsafe {
-                let row = self.fetch(source.transposed(), lanes.count, scratch);
-                match step {
-                    0 => states.start.copy_from_nonoverlapping(row, lanes.count * states.dtype.size()),
-                    _ => (self.scanning.advance)(states.start, row, lanes.count),
+                if values.start != source.start {
+                    values.assign(source, shape);
                 }
-                target.transposed().assign(states, [1, lanes.count]);
+                for [to, from] in (0..steps.len()).map(|step| [totals, values].map(|block| block.row(step).start)) {
+                    match before.replace(to) {
+                        Some(before) => advance(to, from, count, before),
+                        None => to.copy_from_nonoverlapping(from, count * state.size()),
+                    }
+                }
+                if totals.start != target.start {
+                    target.assign(totals, shape);
+                }
             }
         }
     }
 
     fn goes_across(&self, steps: usize) -> bool {
-        self.inner.len >= 8 && (steps < 16 || self.inner.strides[1] < self.problem.steps.strides[1])
+        self.inner.len >= 8 && (steps < SHORT_LANE || self.inner.strides[1] < self.problem.steps.strides[1])
     }
 
     /// Scans tile `index` of those that are `width` lanes wide.
@@ -279,8 +294,10 @@ impl Job<'_> {
         }
         // The width changes no sum, so it may follow the thread count.
         let shared_out = count.div_ceil(num_threads()?.div_ceil(outer)).next_multiple_of(16);
+        // Lanes that are turned on the way are turned whole.
+        let widest = if self.inner.strides[1] == 1 { WIDEST } else { (PIECE / steps).clamp(16, WIDEST) };
         let width =
-            if across { shared_out.max(TASK_ELEMENTS / steps).min(WIDEST) } else { (TASK_ELEMENTS / steps).max(1) };
+            if across { shared_out.max(TASK_ELEMENTS / steps).min(widest) } else { (TASK_ELEMENTS / steps).max(1) };
         let (tiles, group) = (outer * count.div_ceil(width), (TASK_ELEMENTS / (width.min(count) * steps)).max(1));
         try_parallel_for(tiles.div_ceil(group), |task| {
             let all = self.lanes(first, steps);

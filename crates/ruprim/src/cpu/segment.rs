@@ -83,6 +83,6 @@ pub(crate) fn reduce(fold: Fold, computed: DType, x: &Tensor, offsets: &Tensor, 
     for_each(offsets, [rows, width], short, |index, rows| {
         let pass = pass(rows.len());
         let workspace = Workspace::new(reduce::workspace_bytes(&pass)?, x.device())?;
-        reduce::run(&pass, &x.narrow(0, rows), None, &out.narrow(0, index..index + 1), &workspace)
+        reduce::run(&pass, &x.narrow(0, rows), &out.narrow(0, index..index + 1), workspace)
     })
 }

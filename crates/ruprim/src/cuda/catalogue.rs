@@ -73,7 +73,7 @@ mod tests {
     use ruda_cuda::Arch;
 
     use super::*;
-    use crate::cuda::{nonzero, search, segment, tally, top};
+    use crate::cuda::{concatenate, nonzero, search, segment, tally, top};
 
     /// Every kernel and every function, with the dtypes and the architectures taking turns.
     #[test]
@@ -89,8 +89,11 @@ mod tests {
         instances.extend([
             nonzero::kernel(true, false),
             nonzero::kernel(false, true),
+            concatenate::kernel(1, 1 << 32),
+            concatenate::kernel(16, 1),
             lookup::checker(I32, &[Axis::UNIT]),
         ]);
+        instances.extend([F16, F64, C64, C128].into_iter().flat_map(|dtype| reductions(Reduction::Var, dtype)));
         for (turn, &dtype) in DType::ALL.iter().enumerate() {
             let (odd, order) = (turn % 2 == 1, [Order::Ascending, Order::Descending, Order::Largest][turn % 3]);
             instances.extend(reductions(Reduction::NAMES[turn % 12].0, dtype));

@@ -1,6 +1,7 @@
 //! The CUDA backend.
 
 mod catalogue;
+pub(crate) mod concatenate;
 pub(crate) mod elementwise;
 pub(crate) mod expression;
 mod instance;

@@ -28,7 +28,7 @@ const ENOUGH_BLOCKS: usize = 2048;
 /// `Problem` in `reduce.cu`.
 #[repr(C)]
 struct Arguments {
-    addresses: [usize; 3],
+    addresses: [usize; 2],
     steps: [usize; 3],
     run_len: usize,
     run_strides: [isize; 2],
@@ -57,7 +57,7 @@ fn state_bytes(pass: &Pass) -> usize {
     match pass.fold {
         Fold::ArgMin | Fold::ArgMax => 2 * pass.computed.size().max(8),
         Fold::Count => 8,
-        Fold::Squares => real_part(pass.computed).size(),
+        Fold::Squares => 4 * real_part(pass.computed).size(),
         _ => pass.computed.size(),
     }
 }
@@ -159,20 +159,14 @@ pub(crate) fn workspace_bytes(pass: &Pass) -> Result<usize> {
     Ok(Round::all(pass).map(|round| round.workspace_bytes()).sum())
 }
 
-/// `centers` and `out` are contiguous, and the workspace is as large as [`workspace_bytes`] asks.
-pub(crate) fn run(
-    pass: &Pass,
-    x: &Tensor,
-    centers: Option<&Tensor>,
-    out: &Tensor,
-    workspace: &Workspace,
-) -> Result<()> {
-    let stream = stream_for([x].into_iter().chain(centers), out, workspace.rest())?;
+/// `out` is contiguous, and the workspace is as large as [`workspace_bytes`] asks.
+pub(crate) fn run(pass: &Pass, x: &Tensor, out: &Tensor, workspace: Workspace) -> Result<()> {
+    let stream = stream_for([x], out, workspace.rest())?;
     let (mut source, mut free) = (x.address(), workspace.address());
     for round in Round::all(pass) {
         let target = if round.parts() > 1 { free } else { out.address() };
         let arguments = Arguments {
-            addresses: [source, centers.map_or(0, Tensor::address), target],
+            addresses: [source, target],
             steps: [step_count(&round.kept), step_count(&round.reduced), round.part_steps],
             run_len: round.inner.len,
             run_strides: round.inner.strides,

@@ -36,9 +36,9 @@ struct Across {
     lanes: Divisor,
 }
 
+/// The result is contiguous, so its stride counts the lanes that lie side by side.
 fn goes_across(problem: &Problem) -> bool {
-    let inner = problem.lanes[problem.lanes.len() - 1];
-    inner.len >= 8 && inner.strides[1] < problem.steps.strides[1]
+    problem.steps.strides[1] >= 8
 }
 
 /// The steps in a part of a lane, for `scan_across.cu`. Each part reads the totals of all those before it.

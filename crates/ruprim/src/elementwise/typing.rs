@@ -197,6 +197,7 @@ impl Kernel {
             Positive | Where | NextAfter | Copysign | SignBit | LogicalAnd | LogicalNot | LogicalOr | LogicalXor => {
                 dtype
             }
+            Abs | Negative if kind == Kind::Float => dtype,
             _ if kind == Kind::Bool => DType::U8,
             _ => widened(dtype),
         };
