@@ -15,6 +15,7 @@ IMAGES = ["dense", "channels_last"]
 # The input, the weight, and the options.
 CASES = {
     "3x3": ((3, 64, 13, 17), (128, 64, 3, 3), {"padding": 1}),
+    "3x3 deep": ((2, 128, 16, 16), (192, 128, 3, 3), {"padding": 1}),
     "3x3 valid": ((2, 40, 20, 19), (72, 40, 3, 3), {}),
     "stem": ((2, 3, 37, 41), (64, 3, 7, 7), {"stride": 2, "padding": 3}),
     "1x1": ((2, 128, 9, 11), (40, 128, 1, 1), {}),
@@ -143,6 +144,21 @@ def test_an_infinity_reaches_only_its_windows(torch_device, dtype):
     assert_close(result, functional.conv2d(for_torch(x), for_torch(weight), **options).detach())
 
 
+@pytest.mark.parametrize(
+    ("image", "weight", "options"),
+    [
+        ((6, 64, 57, 60), (96, 64, 3, 3), {"stride": 2, "padding": 1}),
+        ((4, 48, 66, 67), (64, 48, 3, 3), {"stride": (3, 2), "dilation": (1, 2)}),
+        ((8, 3, 120, 121), (64, 3, 7, 7), {"stride": 2, "padding": 3}),
+        ((8, 40, 115, 116), (40, 1, 3, 3), {"groups": 40, "padding": 1}),
+    ],
+)
+def test_convolutions_too_long_to_be_bound_by_launches(gpu, image, weight, options):
+    assert_layer(
+        gpu, "conv2d", random(image, "float32"), random(weight, "float32", 1), layout="channels_last", **options
+    )
+
+
 def test_out_empty_batches_and_unwanted_gradients(device):
     x, weight = random((2, 8, 6, 6), "float32"), random((8, 8, 3, 3), "float32")
     assert_layer(device, "conv2d", x[:0], weight, weight[0, :, 0, 0])
@@ -154,7 +170,7 @@ def test_out_empty_batches_and_unwanted_gradients(device):
     assert_close(out, functional.conv2d(for_torch(x), for_torch(weight), padding=1).detach())
 
 
-@pytest.mark.parametrize("case", ["3x3", "stem", "depthwise", "1x1", "strided", "grouped"])
+@pytest.mark.parametrize("case", ["3x3", "3x3 deep", "stem", "depthwise", "1x1", "strided", "grouped"])
 def test_the_same_bits_at_any_thread_count(threads, case):
     arrays, options = operands(case, "float32")
     results = []

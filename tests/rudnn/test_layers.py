@@ -33,7 +33,9 @@ def test_rows_of_any_width(torch_device, dtype, width):
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
-@pytest.mark.parametrize("shape", [(7, 2, 3), (3, 21, 150), (2, 64, 5), (2, 65, 5)])
+@pytest.mark.parametrize(
+    "shape", [(7, 2, 3), (3, 21, 150), (2, 64, 5), (2, 65, 5), (5, 640, 13), (2, 3001, 19), (1, 5000, 3)]
+)
 def test_softmaxes_along_a_middle_axis(torch_device, dtype, shape):
     for name in ("softmax", "log_softmax"):
         assert_layer(torch_device, name, random(shape, dtype), 1, roundings=2)

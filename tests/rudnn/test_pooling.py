@@ -45,6 +45,16 @@ def test_channels_that_fill_vectors_or_not(torch_device, channels):
         np.testing.assert_allclose(result.numpy(), getattr(functional, name)(for_torch(x), 3, 2, 1).detach(), atol=1e-6)
 
 
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+@pytest.mark.parametrize(
+    ("shape", "layout"), [((7, 5, 10, 9), "dense"), ((2, 9, 70, 81), "dense"), ((19, 3, 8, 7), "channels_last")]
+)
+def test_small_and_large_planes(torch_device, dtype, shape, layout):
+    for name in ["max_pool2d", "avg_pool2d"]:
+        assert_layer(torch_device, name, random(shape, dtype), 3, 2, 1, layout=layout, ceil_mode=True)
+        assert_layer(torch_device, name, random(shape, dtype), 6, 5, 3, layout=layout)
+
+
 @given(st.data())
 def test_random_windows(torch_device, data):
     rank, kind = data.draw(st.integers(1, 3)), data.draw(st.sampled_from(["max", "avg"]))

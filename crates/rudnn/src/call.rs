@@ -38,7 +38,7 @@ pub(crate) fn call<const N: usize, const M: usize, R: Results>(
         return body(required.map(|operand| operand.1), optional.map(|operand| operand.1), out).named(name);
     };
     let at = |site: &Site| body(required.map(|x| site.of(x.1)), optional.map(|x| site.of_some(x.1)), site.out());
-    if crate::support::ascend_dtypes(name).is_empty() { detour.always(name, at) } else { detour.if_declined(name, at) }
+    if crate::support::is_tried_on_ascend(name) { detour.if_declined(name, at) } else { detour.always(name, at) }
 }
 
 /// What real operands promote to. Integers alone count as float64.

@@ -1,8 +1,8 @@
 //! Dropout. Its mask is a function of a place in the random stream, so the backward pass makes it again.
 
 use rublas::arrays::shaped;
-use ruda_core::{DType, Device, Named, Result, ensure};
-use ruda_tensor::{Tensor, common_device};
+use ruda_core::{DType, Device, Result, ensure};
+use ruda_tensor::Tensor;
 use rurand::{Generator, Output, State};
 
 use crate::call::{call, delivered, float_dtype, target};
@@ -34,7 +34,7 @@ impl Dropout {
     }
 
     fn apply(&self, name: &'static str, x: (&str, &Tensor), out: Option<&Tensor>) -> Result<Tensor> {
-        let body = |[x]: [&Tensor; 1], []: [Option<&Tensor>; 0], out: Option<&Tensor>| {
+        call(name, [x], [], out, |[x], [], out| {
             let (shape, dtype) = (x.shape(), float_dtype([x])?);
             let result =
                 target((shape, dtype), [x], out, Tensor::is_contiguous, || Tensor::empty(shape, dtype, x.device()))?;
@@ -43,12 +43,7 @@ impl Dropout {
                 false => result.assign(x)?,
             }
             delivered(result, out)
-        };
-        if self.drops() {
-            return call(name, [x], [], out, body);
-        }
-        // It is a copy, which Ascend makes without the host.
-        common_device([(x.0, Some(x.1)), ("out", out)]).and_then(|_| body([x.1], [], out)).named(name)
+        })
     }
 
     pub(crate) fn drops(&self) -> bool {

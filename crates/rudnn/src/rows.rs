@@ -1,7 +1,7 @@
 //! Functions of whole rows, which a kernel keeps near it from pass to pass.
 
 use rublas::arrays::{shaped, widened};
-use ruda_core::{DType, Result};
+use ruda_core::{Backend, DType, Result};
 use ruda_tensor::Tensor;
 
 use crate::call::check_shape;
@@ -23,12 +23,13 @@ pub(crate) enum RowFunction {
     },
 }
 
-/// The tensors are contiguous floats, their last axis is the row, and what is written overlaps nothing. On CUDA, and for
-/// the CPU's forward softmaxes, they may instead all be contiguous tensors with one axis moved to the end.
+/// The tensors are contiguous floats, their last axis is the row, and what is written overlaps nothing.
 #[derive(Clone, Copy)]
 pub(crate) struct Rows<'a> {
     pub(crate) function: RowFunction,
     pub(crate) x: &'a Tensor,
+    /// They are instead contiguous tensors with one axis moved to the end, where [`Rows::can_lie_across`] allows.
+    pub(crate) is_across: bool,
     /// Like `x`.
     pub(crate) gradient: Option<&'a Tensor>,
     pub(crate) weight: Option<&'a Tensor>,
@@ -46,7 +47,25 @@ pub(crate) struct Rows<'a> {
 impl<'a> Rows<'a> {
     pub(crate) fn new(function: RowFunction, x: &'a Tensor, out: impl Into<Option<&'a Tensor>>) -> Self {
         let (gradient, weight, bias, extra) = (None, None, None, None);
-        Self { function, x, gradient, weight, bias, sets: 1, spread: 1, eps: 0.0, out: out.into(), extra }
+        Self {
+            function,
+            x,
+            is_across: false,
+            gradient,
+            weight,
+            bias,
+            sets: 1,
+            spread: 1,
+            eps: 0.0,
+            out: out.into(),
+            extra,
+        }
+    }
+
+    /// Whether a backend has a kernel that reads a function's rows where they lie, side by side.
+    pub(crate) fn can_lie_across(function: RowFunction, backend: Backend) -> bool {
+        let is_forward = matches!(function, RowFunction::Softmax | RowFunction::LogSoftmax);
+        backend == Backend::Cuda || (backend == Backend::Cpu && is_forward)
     }
 
     /// The rows, and the length of each.

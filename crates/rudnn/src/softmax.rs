@@ -42,15 +42,15 @@ fn backward(
     })
 }
 
-/// Whether each thread of a GPU, or each lane of a vector, can have a row that it reads beside its neighbours'.
-fn is_read_across(x: &Tensor, axis: usize, is_forward: bool) -> bool {
+/// Whether the rows are best read where they lie, side by side.
+fn is_read_across(function: RowFunction, x: &Tensor, axis: usize) -> bool {
     let (len, stride) = (x.shape()[axis], x.strides()[axis]);
     let suits = match x.device().backend() {
-        Backend::Cpu => is_forward && len <= 256 && stride >= 12,
-        Backend::Cuda => len <= 64 || (len <= 256 && x.size() / len >= 1 << 16),
-        _ => false,
+        Backend::Cpu => len <= 256 && stride >= 12,
+        // Few, long rows would leave most of the GPU idle.
+        _ => len <= 4096 || x.size() / len >= 1024,
     };
-    suits && x.is_contiguous() && len > 1 && stride > 1
+    Rows::can_lie_across(function, x.device().backend()) && suits && x.is_contiguous() && len > 1 && stride > 1
 }
 
 #[inline]
@@ -71,11 +71,12 @@ fn along(
     ensure!(dtype.kind() == Kind::Float, Type, "dtype must be a float, not {dtype}");
     // Only a half type's rows are widened as they are read.
     let stored = if x.dtype().size() == 2 && x.dtype() == own && dtype == DType::F32 { own } else { dtype };
-    let place = if is_read_across(x, axis, gradient.is_none()) { axis } else { last };
+    let is_across = is_read_across(function, x, axis);
+    let place = if is_across { axis } else { last };
     let rows_of = |x: &Tensor| x.moved(axis, place).astype(stored)?.contiguous().map(|x| x.moved(place, last));
     let (rows, gradient) = (rows_of(x)?, gradient.map(rows_of).transpose()?);
     let new = || Ok(Tensor::empty(rows.moved(last, place).shape(), dtype, x.device())?.moved(place, axis));
     let result = target((x.shape(), dtype), [x], out, |out| out.moved(axis, place).is_contiguous(), new)?;
-    Rows { gradient: gradient.as_ref(), ..Rows::new(function, &rows, &result.moved(axis, last)) }.run()?;
+    Rows { is_across, gradient: gradient.as_ref(), ..Rows::new(function, &rows, &result.moved(axis, last)) }.run()?;
     delivered(if out.is_none() && x.is_contiguous() { result.contiguous()? } else { result }, out)
 }

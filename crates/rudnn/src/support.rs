@@ -40,8 +40,13 @@ pub fn operations() -> Vec<&'static str> {
     forward.chain(pairs().map(|pair| pair[1])).collect()
 }
 
-/// Those for which the chip has kernels. With none, a call goes straight to the host.
-pub(crate) fn ascend_dtypes(operation: &str) -> &'static [DType] {
+/// The others go straight to the host. A dropout that drops nothing is a copy, which the chip can make.
+pub(crate) fn is_tried_on_ascend(operation: &str) -> bool {
+    operation.starts_with("dropout") || !ascend_dtypes(operation).is_empty()
+}
+
+/// Those for which the chip has kernels.
+fn ascend_dtypes(operation: &str) -> &'static [DType] {
     if LAYERS.iter().any(|pair| pair[0] == operation) || operation == "paged_attention" {
         &[DType::F16, DType::F32]
     } else if SPATIAL[..3].iter().any(|ranks| ranks[..2].iter().any(|pair| pair[0] == operation)) {

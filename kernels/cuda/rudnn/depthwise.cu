@@ -1,7 +1,8 @@
 // Convolutions whose groups have few channels, on the ordinary cores. A thread takes WIDTH channels, which are dense
 // and aligned if there are several, and RUN results along the width.
 //
-// Macros: TYPE, ACTIVATION, WIDTH, RUN, INDEX; and if RUN is not 1, the width's TAPS, STRIDE and DILATION.
+// Macros: TYPE, ACTIVATION, WIDTH, RUN, INDEX; DENSE_WEIGHTS, if a thread's weights at a tap are dense and aligned too;
+// and if RUN is not 1, the width's TAPS, STRIDE and DILATION.
 #include "ruda/activations.cuh"
 #include "ruda/nest.cuh"
 using namespace ruda;
@@ -18,12 +19,13 @@ struct Images {
 // `Arguments` in crates/rudnn/src/cuda/depthwise.rs.
 struct Problem {
   Images x, out;
-  // [taps, a group's channels, features].
   void* weight;
+  // From one feature to the next, one of a group's channels, and one tap in row-major order.
+  i64 feature_stride, channel_stride, tap_stride;
   const T* bias;
   u64 count;
   Divisor group_features;
-  i64 features, group_channels, images, parts;
+  i64 group_channels, images, parts;
   i64 lens[3], outputs[3], taps[3], strides[3], dilations[3], before[3];
 
   INLINE i64 input(int axis, i64 output, i64 tap) const {
@@ -48,14 +50,16 @@ __global__ __launch_bounds__(128) void depthwise(const __grid_constant__ Problem
   if (index >= INDEX(p.count)) return;
   const auto place = nest.locate(index);
   const i64 image = place.at[0], feature = place.at[1], first = p.input(2, place.at[4], 0);
-  const i64 tap_stride = p.group_channels * p.features;
   await_previous_kernel();
   Wide sums[RUN][WIDTH] = {};
   for (int channel = 0; channel < int(p.group_channels); ++channel) {
     const T* plane = p.x.first + image * p.x.image_stride + (p.first_channel(feature) + channel) * p.x.channel_stride;
-    const T* weights = static_cast<const T*>(p.weight) + channel * p.features + feature;
+    const T* weights = static_cast<const T*>(p.weight) + channel * p.channel_stride + feature * p.feature_stride;
+    const auto weight_at = [&](int w) {
+      return load_run<WIDTH, DENSE_WEIGHTS>(weights + w * p.tap_stride, p.feature_stride, WIDTH);
+    };
     for (int d = 0; d < int(p.taps[0]); ++d) {
-      for (int h = 0; h < int(p.taps[1]); ++h, weights += p.taps[2] * tap_stride) {
+      for (int h = 0; h < int(p.taps[1]); ++h, weights += p.taps[2] * p.tap_stride) {
         const i64 depth = p.input(0, place.at[2], d), height = p.input(1, place.at[3], h);
         if (!p.holds(0, depth) || !p.holds(1, height)) continue;
         const T* row = plane + depth * p.x.strides[0] + height * p.x.strides[1] + first * p.x.strides[2];
@@ -66,13 +70,12 @@ __global__ __launch_bounds__(128) void depthwise(const __grid_constant__ Problem
         for (int step = 0; step < sizeof(inputs) / sizeof(Channels); ++step) inputs[step] = input(step);
 #pragma unroll
         for (int w = 0; w < TAPS; ++w) {
-          const Channels weight = read(weights + w * tap_stride);
+          const Channels weight = weight_at(w);
 #pragma unroll
           for (int own = 0; own < RUN; ++own) add_products(sums[own], inputs[own * STRIDE + w * DILATION], weight);
         }
 #else
-        for (int w = 0; w < int(p.taps[2]); ++w)
-          add_products(sums[0], input(w * p.dilations[2]), read(weights + w * tap_stride));
+        for (int w = 0; w < int(p.taps[2]); ++w) add_products(sums[0], input(w * p.dilations[2]), weight_at(w));
 #endif
       }
     }

@@ -1,13 +1,18 @@
 // Functions of whole rows. SHARERS threads take a row, and each keeps HELD vectors; with none, every pass reads it.
 //
 // Macros: FUNCTION; TYPE and OUT_TYPE; WEIGHT_TYPE and BIAS_TYPE if there are such; WIDTH, the elements in a vector;
-// ACROSS, if a row's elements are a stride apart; SPREAD, if neighbours share a weight.
+// THREADS; ACROSS, if a row's elements are a stride apart; SPREAD, if neighbours share a weight.
 #include "ruda/warp.cuh"
 using namespace ruda;
 
 using T = TYPE;
 using Wide = Either<is_same<T, f64>, f64, f32>;
-constexpr int kThreads = SHARERS < 128 ? 128 : SHARERS;
+constexpr int kRows = THREADS / SHARERS;
+// From one of a row's threads to the next. Neighbouring threads take neighbours in memory.
+constexpr int kGap = ACROSS ? kRows : 1;
+
+INLINE int sharer() { return threadIdx.x / kGap % SHARERS; }
+INLINE int row_in_block() { return ACROSS ? threadIdx.x % kRows : threadIdx.x / SHARERS; }
 
 #define kInfinity Wide(__int_as_float(0x7f800000))
 
@@ -45,7 +50,7 @@ struct Row {
 
   INLINE explicit Row(const Problem& p)
       : p(p),
-        index(i64(blockIdx.x) * (kThreads / SHARERS) + threadIdx.x / SHARERS),
+        index(i64(blockIdx.x) * kRows + row_in_block()),
         start(ACROSS ? index / p.stride * p.stride * p.len + index % p.stride : index * p.len),
         set(SPREAD ? index % p.sets * (p.len / p.spread) : 0),
         len(index < p.rows ? p.len : 0) {
@@ -69,7 +74,7 @@ struct Row {
 
   template <class Visit>
   INLINE void each_vector(Visit visit) {
-    const Index first = threadIdx.x % SHARERS * WIDTH;
+    const Index first = sharer() * WIDTH;
 #pragma unroll
     for (int turn = 0; turn < HELD; ++turn) {
       if (first + turn * SHARERS * WIDTH < len) visit(turn, first + turn * SHARERS * WIDTH);
@@ -100,13 +105,21 @@ struct Row {
       total = join(total, own);
     });
 #pragma unroll
-    for (int bit = 1; bit < SHARERS && bit < 32; bit *= 2) total = join(total, from_partner(total, bit));
-    if constexpr (SHARERS > 32) {
-      // Each use of this template has its own, so one barrier is enough.
-      __shared__ Wide totals[kThreads / 32];
+    for (int bit = kGap; bit < kGap * SHARERS && bit < 32; bit *= 2) total = join(total, from_partner(total, bit));
+    // Each use of this template has its own totals, so one barrier is enough.
+    if constexpr (ACROSS && SHARERS > 1) {
+      constexpr int kStep = kRows < 32 ? 32 : kRows;
+      __shared__ Wide totals[THREADS];
+      totals[threadIdx.x] = total;
+      __syncthreads();
+      total = totals[row_in_block()];
+#pragma unroll 8
+      for (int other = kStep; other < THREADS; other += kStep) total = join(total, totals[other + row_in_block()]);
+    } else if constexpr (SHARERS > 32) {
+      __shared__ Wide totals[THREADS / 32];
       if (lane_index() == 0) totals[warp_index()] = total;
       __syncthreads();
-      total = totals[threadIdx.x / SHARERS * (SHARERS / 32) + lane_index() % (SHARERS / 32)];
+      total = totals[row_in_block() * (SHARERS / 32) + lane_index() % (SHARERS / 32)];
 #pragma unroll
       for (int bit = 1; bit < SHARERS / 32; bit *= 2) total = join(total, from_partner(total, bit));
     }
@@ -144,8 +157,7 @@ INLINE void softmax(const Problem& p) {
   if (Kind == kOrZeros && shift == -kInfinity) shift = 0;
   const Wide total = row.sum([&](Element e) { return decay(e.x - shift); });
   const Wide factor = total == 0 ? 0 : 1 / total, logarithm = Kind == kPlain ? 0 : log(total);
-  if (p.extra && row.len > 0 && threadIdx.x % SHARERS == 0)
-    p.extra[row.index] = shift, p.extra[p.rows + row.index] = logarithm;
+  if (p.extra && row.len > 0 && sharer() == 0) p.extra[row.index] = shift, p.extra[p.rows + row.index] = logarithm;
   row.write(p.out,
             [&](Element e) { return Kind == kLogarithm ? e.x - shift - logarithm : decay(e.x - shift) * factor; });
 }
@@ -175,4 +187,4 @@ INLINE void norm(const Problem& p) {
   }
 }
 
-__global__ __launch_bounds__(kThreads) void rows(const __grid_constant__ Problem p) { FUNCTION(p); }
+__global__ __launch_bounds__(THREADS) void rows(const __grid_constant__ Problem p) { FUNCTION(p); }

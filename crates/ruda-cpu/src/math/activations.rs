@@ -1,8 +1,6 @@
 //! The activations that products fuse.
 
-use std::f64::consts::FRAC_1_SQRT_2;
-
-use super::{Real, exp, normal_cdf, single::quick_normal_cdf};
+use super::{Real, exp, normal_cdf, polynomial, single::quick_normal_cdf};
 use crate::MultiplyAdd;
 
 /// `max(x, 0)`, keeping NaN.
@@ -11,11 +9,43 @@ pub fn relu<T: Real>(x: T) -> T {
     if x < T::zero() { T::zero() } else { x }
 }
 
-/// The standard normal distribution function. For `f64` it is a call, which does not vectorise.
+/// A Chebyshev fit of the normal tail over `t * exp(-x * x / 2)`, in `2 t - 1`, for |x| up to 39, where it underflows.
+const DOUBLE_TAIL: [f64; 23] = [
+    0.18882128260393788,
+    0.15197416049297294,
+    0.09678435018555472,
+    0.04663046448992354,
+    0.015099143722674867,
+    0.0018850472413982648,
+    -0.0008699230905606333,
+    -0.0004077046104725899,
+    3.333606350476228e-5,
+    5.777370457984405e-5,
+    -4.769666329153394e-7,
+    -8.786045289440243e-6,
+    1.7875139898040247e-7,
+    1.479723182940809e-6,
+    -1.56283026011967e-7,
+    -2.549512129533793e-7,
+    6.592062144101906e-8,
+    3.856580134192769e-8,
+    -1.9095205133726126e-8,
+    -3.644648336759115e-9,
+    3.4810059983754273e-9,
+    -1.8173863697566723e-11,
+    -2.413356355057126e-10,
+];
+
+/// The standard normal distribution function.
 #[inline(always)]
 pub fn gelu_gate<T: Real>(x: T) -> T {
     let x = x.to_f64().unwrap_or_default();
-    T::of(if T::SINGLE { normal_cdf(x as f32).into() } else { 0.5 * libm::erfc(-x * FRAC_1_SQRT_2) })
+    if T::SINGLE {
+        return T::of(normal_cdf(x as f32).into());
+    }
+    let t = 1.0 / (1.0 + 0.25 * x.abs());
+    let tail = t * polynomial(&DOUBLE_TAIL, 2.0 * t - 1.0) * exp(-0.5 * x * x);
+    T::of(if x < 0.0 { tail } else { 1.0 - tail })
 }
 
 /// The exact form, not the tanh one.

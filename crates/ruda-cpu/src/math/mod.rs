@@ -127,6 +127,15 @@ mod tests {
     }
 
     #[test]
+    fn the_normal_cdf_of_doubles_keeps_its_bound() {
+        for x in sweep(37.0).map(f64::from) {
+            let exact = 0.5 * libm::erfc(-x / 2f64.sqrt());
+            assert!((gelu_gate(x) / exact - 1.0).abs() < (5.0 + x * x) * f64::EPSILON, "{x}");
+        }
+        assert_eq!([f64::NEG_INFINITY, -40.0, 0.0, f64::INFINITY].map(gelu_gate), [0.0, 0.0, 0.5, 1.0]);
+    }
+
+    #[test]
     fn normal_cdf_keeps_its_bound() {
         for x in sweep(12.0) {
             let exact = 0.5 * libm::erfc(-f64::from(x) / 2f64.sqrt());

@@ -1,18 +1,28 @@
 //! The transpose of a correlation, as correlations. Results whose places agree modulo the stride form a phase, and meet
-//! the same few taps, so no zero is ever put between the inputs.
+//! the same few taps, so only a small job on a GPU puts zeros between the inputs.
 
 use rublas::{Window, arrays::shaped};
-use ruda_core::{Index, Result};
+use ruda_core::{Backend, Index, Result};
 use ruda_tensor::{Tensor, reusing_workspace};
 
 use super::Correlation;
-use crate::images::{new_images, spatial};
+use crate::images::{by_pixel, is_channels_last, new_images, spatial};
 
 /// Up to this many features, a product takes about as long as with fewer.
 const NARROW_FEATURES: usize = 32;
+/// A GPU does this many multiply-adds of half types, or a tenth of others, in the time that phases take to launch.
+const BRIEF_WORK: usize = 1 << 33;
 
 fn every(step: usize, start: usize) -> Index {
     Index::Slice { start: Some(start as isize), stop: None, step: step as isize }
+}
+
+fn spatially(x: &Tensor, [depth, height, width]: [Index; 3]) -> Result<Tensor> {
+    x.index(&[Index::Ellipsis, depth, height, width])
+}
+
+fn reversed(weight: &Tensor) -> Tensor {
+    weight.flipped(3).flipped(4).flipped(5)
 }
 
 /// The taps that one phase meets, and its window once they are reversed.
@@ -38,8 +48,19 @@ impl Correlation<'_> {
         let is_whole = self.windows.iter().all(|window| window.taps.is_multiple_of(window.stride));
         let is_narrow = phases.saturating_mul(weight.shape()[1]) <= NARROW_FEATURES;
         let is_plain = self.windows.iter().all(|window| window.dilation == 1) && weight.shape()[2] > 1;
+        let work = out.size().saturating_mul(weight.size() / out.shape()[1]);
+        let is_brief = work <= if out.dtype().size() == 2 { BRIEF_WORK } else { BRIEF_WORK / 10 };
+        if phases > 1 && is_brief && weight.shape()[2] > 1 && out.device().backend() == Backend::Cuda {
+            return Correlation { weight: &weight, ..*self }.spread_among_zeros(out);
+        }
         if phases > 1 && is_plain && (is_narrow || (is_whole && phases > 4)) {
             return Correlation { weight: &weight, ..*self }.spread_at_once(out);
+        }
+        if phases > 1 && out.device().backend() == Backend::Cpu && out.strides()[1] != 1 && out.shape()[1] >= 8 {
+            // Each phase would turn the images for itself, and scatter its results.
+            let turned = new_images([0, 1, 2, 3, 4].map(|axis| out.shape()[axis]), out.dtype(), out.device(), true)?;
+            Correlation { x: &by_pixel(self.x, out.dtype())?.moved(4, 1), ..*self }.spread(&turned)?;
+            return out.assign(&turned);
         }
         if self.windows.iter().any(|window| window.stride > 1 && (window.taps < window.stride || window.dilation > 1)) {
             self.fill(out)?;
@@ -50,12 +71,23 @@ impl Correlation<'_> {
         });
         let planes = depths.iter().flat_map(|depth| heights.iter().map(move |height| (depth, height)));
         planes.flat_map(|(depth, height)| widths.iter().map(move |width| [depth, height, width])).try_for_each(|axes| {
-            let spatially =
-                |x: &Tensor, [depth, height, width]: [Index; 3]| x.index(&[Index::Ellipsis, depth, height, width]);
-            let weight = spatially(&weight, axes.map(|axis| axis.1.0))?.flipped(3).flipped(4).flipped(5);
+            let weight = reversed(&spatially(&weight, axes.map(|axis| axis.1.0))?);
             let pass = Correlation { weight: &weight, windows: axes.map(|axis| axis.1.1), ..*self };
             reusing_workspace(|| pass.run(None, &spatially(out, axes.map(|axis| axis.0))?))
         })
+    }
+
+    /// One correlation of stride one, in the fewest launches. The weight is transposed already.
+    fn spread_among_zeros(&self, out: &Tensor) -> Result<()> {
+        let ([images, channels], lens) = ([0, 1].map(|axis| self.x.shape()[axis]), spatial(out));
+        let [depth, height, width] = self.windows.map(|window| (window.outputs - 1) * window.stride + 1);
+        let x = Tensor::zeros(&[images, depth, height, width, channels], out.dtype(), out.device())?.moved(4, 1);
+        spatially(&x, self.windows.map(|window| every(window.stride, 0)))?.assign(self.x)?;
+        let windows = [0, 1, 2].map(|axis| {
+            let window @ Window { taps, dilation, before, .. } = self.windows[axis];
+            Window { stride: 1, before: ((taps - 1) * dilation) as isize - before, outputs: lens[axis], ..window }
+        });
+        Correlation { x: &x, weight: &reversed(self.weight), windows, ..*self }.run(None, out)
     }
 
     /// One correlation, which has the features of every phase. The weight is transposed already.
@@ -75,10 +107,7 @@ impl Correlation<'_> {
             .assign(self.weight)?;
         let by_phase = shaped(&padded, &[groups, features, channels, td, sd, th, sh, tw, sw])?
             .transpose(&[0, 4, 6, 8, 1, 2, 3, 5, 7])?;
-        let weight = shaped(&by_phase, &[groups, sd * sh * sw * features, channels, td, th, tw])?
-            .flipped(3)
-            .flipped(4)
-            .flipped(5);
+        let weight = reversed(&shaped(&by_phase, &[groups, sd * sh * sw * features, channels, td, th, tw])?);
         let tiled = |bias| {
             shaped(bias, &[groups, 1, features])?
                 .broadcast_to(&[groups, sd * sh * sw, features])?
@@ -95,7 +124,7 @@ impl Correlation<'_> {
         if whole == out.shape() {
             return shaped(out, split.shape())?.assign(&split);
         }
-        let uncropped = new_images(whole, dtype, device, crate::images::is_channels_last(out))?;
+        let uncropped = new_images(whole, dtype, device, is_channels_last(out))?;
         shaped(&uncropped, split.shape())?.assign(&split)?;
         let start = |axis: usize| self.windows[axis].before as usize % self.windows[axis].stride;
         out.assign(&(0..3).fold(uncropped, |view, axis| view.narrow(2 + axis, start(axis)..start(axis) + lens[axis])))

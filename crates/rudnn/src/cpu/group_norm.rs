@@ -3,7 +3,7 @@
 use std::slice;
 
 use ruda_core::{Result, piece};
-use ruda_cpu::{try_parallel_ranges, vectorized_with};
+use ruda_cpu::{try_parallel_ranges, vectorized, vectorized_with};
 use ruda_tensor::Tensor;
 
 use super::{Wide, buffers::with_buffers, lanes::update};
@@ -42,9 +42,9 @@ fn run_as<T: Wide>(&Problem { x, out, groups, parameters, eps }: &Problem) -> Re
                 // SAFETY: the band lies in `x`, and only this task has its moments.
                 let (values, moments) =
                     unsafe { (&*band(x, index), slice::from_raw_parts_mut(of_band(index), groups)) };
-                vectorized_with(
+                vectorized(
                     #[inline(always)]
-                    |_| by_channel(values, means, squares),
+                    || by_channel(values, means, squares),
                 );
                 for (moments, (means, squares)) in
                     moments.iter_mut().zip(means.chunks(spread).zip(squares.chunks(spread)))
@@ -56,17 +56,26 @@ fn run_as<T: Wide>(&Problem { x, out, groups, parameters, eps }: &Problem) -> Re
             Ok(())
         })
     })?;
+    // An image's own moments take the place of its first band's.
+    try_parallel_ranges(if bands > 1 { images * groups } else { 0 }, BAND_ELEMENTS / bands, |own| {
+        for (first, group) in own.map(|index| (index / groups * bands, index % groups)) {
+            // SAFETY: every band's moments are set, and only this task has this group's.
+            unsafe {
+                let part = |at| (piece(at, height, pixels).len() as f64, *of_band(first + at).add(group));
+                *of_band(first).add(group) = pooled((0..bands).map(part));
+            }
+        }
+        Ok(())
+    })?;
     let [weight, bias] = parameters.map(|given| given.map(Tensor::to_vec::<T>).transpose());
     let (weight, bias) = (weight?.unwrap_or(vec![T::one(); channels]), bias?.unwrap_or(vec![T::zero(); channels]));
-    try_parallel_ranges(images * bands, fewest.max(bands / 8), |own| {
+    try_parallel_ranges(images * bands, fewest.max(4), |own| {
         with_buffers([channels; 2], |[means, scales]| {
             for index in own.clone() {
                 let first = index - index % bands;
                 for group in (0..groups).filter(|_| index == own.start || index == first) {
-                    // SAFETY: the first pass has set every band's moments, and is over.
-                    let part =
-                        |at| (piece(at, height, pixels).len() as f64, unsafe { *of_band(first + at).add(group) });
-                    let [mean, variance] = pooled((0..bands).map(part));
+                    // SAFETY: the image's moments are set, and nothing writes them now.
+                    let [mean, variance] = unsafe { *of_band(first).add(group) };
                     let (own, factor) = (piece(group, spread, channels), T::of((variance + eps).sqrt().recip()));
                     means[own.clone()].fill(T::of(mean));
                     update(&mut scales[own.clone()], [&weight[own]], |_, [weight]| weight * factor);

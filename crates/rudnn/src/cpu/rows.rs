@@ -22,7 +22,7 @@ const ROW_COST: usize = 128;
 
 pub(crate) fn run(rows: &Rows) -> Result<()> {
     use super::columns::run as across;
-    match rows.out.filter(|_| !rows.x.is_contiguous()) {
+    match rows.out.filter(|_| rows.is_across) {
         Some(out) => in_wide!(rows.x.dtype(), across(rows, out)),
         None => in_wide!(rows.x.dtype(), run_as(rows)),
     }

@@ -1,11 +1,14 @@
 //! Convolutions whose groups have few channels: `depthwise.cu`.
 
-use rublas::{Window, arrays::widened};
+use rublas::{
+    Window,
+    arrays::{shaped, widened},
+};
 use ruda_core::{Axis, DType, Result, step_count};
 use ruda_cuda::{Argument, KernelTable, Launch, Source, Template, kernel_file, type_name};
 use ruda_tensor::{
     Stream, Tensor,
-    cuda::{Divisor, index_type, nest},
+    cuda::{Divisor, index_type, nest, runs_align},
 };
 use ruprim::{Reduce, Reduction};
 
@@ -20,6 +23,8 @@ const THREADS: usize = 128;
 /// A thread's results along the width, if the inputs that they meet are no more than this many.
 const RUN: usize = 4;
 const LONGEST_SPAN: usize = 16;
+/// With this many results, channels-last images are worth a launch that lays the weights out as they are.
+const RELAYING_RESULTS: usize = 1 << 22;
 const THREADS_PER_MULTIPROCESSOR: usize = 2048;
 
 static KERNELS: KernelTable<Instance> = KernelTable::new();
@@ -31,6 +36,7 @@ struct Instance {
     activation: Option<Activation>,
     width: usize,
     index: DType,
+    has_dense_weights: bool,
     /// The taps, the stride and the dilation, if a thread has a run of results.
     along: Option<[usize; 3]>,
 }
@@ -44,6 +50,7 @@ impl Template for Instance {
             .define("ACTIVATION", self.activation.map_or("identity", Activation::name))
             .define("WIDTH", self.width)
             .define("INDEX", type_name(self.index))
+            .define("DENSE_WEIGHTS", self.has_dense_weights)
             .define("RUN", if self.along.is_some() { RUN } else { 1 });
         ["TAPS", "STRIDE", "DILATION"]
             .into_iter()
@@ -57,10 +64,11 @@ impl Template for Instance {
 struct Arguments {
     images: [[isize; 6]; 2],
     weight: usize,
+    weight_strides: [isize; 3],
     bias: usize,
     count: usize,
     group_features: Divisor,
-    sizes: [usize; 4],
+    sizes: [usize; 3],
     lens: [usize; 3],
     windows: [[isize; 3]; 5],
 }
@@ -102,10 +110,11 @@ fn launch(
             )
         }),
         weight: weight.address(),
+        weight_strides: [0, 1, 2].map(|axis| weight.strides().get(axis).copied().unwrap_or(0)),
         bias: address_or_null(bias),
         count: step_count(&loops),
         group_features: Divisor::new(geometry.features),
-        sizes: [geometry.groups * geometry.features, geometry.channels, x.shape()[0], parts.unwrap_or(1)],
+        sizes: [geometry.channels, x.shape()[0], parts.unwrap_or(1)],
         lens: spatial(x),
         windows: fields.map(|field| geometry.windows.map(field)),
     };
@@ -119,17 +128,27 @@ fn launch(
 pub(super) fn correlate(problem: &Correlation, out: &Tensor) -> Result<()> {
     let (geometry, dtype, Window { taps, stride, dilation, .. }) =
         (problem.geometry(), out.dtype(), problem.windows[2]);
-    let weight = problem.weight.transpose(&[3, 4, 5, 2, 0, 1])?;
+    let mut weight = shaped(problem.weight, &[out.shape()[1], geometry.channels, geometry.taps()])?;
+    if is_channels_last(out) && out.size() >= RELAYING_RESULTS {
+        weight = dense(&weight.transpose(&[2, 1, 0])?, dtype)?.transpose(&[2, 1, 0])?;
+    }
     let bias = problem.bias.map(|bias| bias.astype(dtype)).transpose()?;
-    let weight = dense(&weight, dtype)?;
-    let width =
-        width_for(&geometry, problem.x, out, bias.as_ref()).min(vector_width(dtype, geometry.groups, [&weight]));
+    let width = width_for(&geometry, problem.x, out, bias.as_ref());
+    let has_dense_weights =
+        weight.strides()[0] == 1 && runs_align(weight.address(), dtype, width, [weight.strides()[2]]);
     let along = ((RUN - 1) * stride + (taps - 1) * dilation < LONGEST_SPAN).then_some([taps, stride, dilation]);
     let steps = [1, width, 1, 1, if along.is_some() { RUN } else { 1 }];
     let loops = (if is_channels_last(out) { [0, 2, 3, 4, 1] } else { [0, 1, 2, 3, 4] })
         .map(|axis| counting(axis, out.shape()[axis], steps[axis]));
-    let instance =
-        Instance { kernel: "depthwise", dtype, activation: problem.activation, width, index: DType::U32, along };
+    let instance = Instance {
+        kernel: "depthwise",
+        dtype,
+        activation: problem.activation,
+        width,
+        index: DType::U32,
+        has_dense_weights,
+        along,
+    };
     launch(instance, &geometry, [problem.x, out, &weight], bias.as_ref(), loops, None)
 }
 
@@ -147,8 +166,15 @@ pub(super) fn weight_gradient(geometry: &Geometry, x: &Tensor, gradient: &Tensor
     let rows = x.shape()[0] * geometry.pixels() / geometry.windows[2].outputs;
     let parts = (limits_of(&x)?.multiprocessors * THREADS_PER_MULTIPROCESSOR / step_count(&loops)).clamp(1, rows);
     let sums = Tensor::empty(&[parts, step_count(&loops) * width], widened(dtype), x.device())?;
-    let instance =
-        Instance { kernel: "depthwise_gradient", dtype, activation: None, width, index: DType::U32, along: None };
+    let instance = Instance {
+        kernel: "depthwise_gradient",
+        dtype,
+        activation: None,
+        width,
+        index: DType::U32,
+        has_dense_weights: true,
+        along: None,
+    };
     launch(instance, geometry, [&x, &gradient, &sums], None, loops, Some(parts))?;
     geometry.weight_from(&Reduce::new(Reduction::Sum, &sums).axes(&[0]).run()?, [3, 4, 5, 2, 0, 1])
 }
@@ -161,6 +187,7 @@ pub(super) fn samples() -> Vec<(Source, u32)> {
         activation: Some(Activation::Gelu),
         width: 8,
         index: DType::U32,
+        has_dense_weights: false,
         along: Some([3, 2, 1]),
     };
     let second = Instance {
@@ -169,6 +196,7 @@ pub(super) fn samples() -> Vec<(Source, u32)> {
         activation: None,
         width: 1,
         index: DType::U64,
+        has_dense_weights: true,
         along: None,
     };
     vec![(first.source(), 90), (second.source(), 75)]

@@ -8,13 +8,15 @@ use ruda_tensor::{
 };
 
 use super::{address_or_null, vector_width};
-use crate::resample::{Gathering, Resampling, Table};
+use crate::resample::{Gathering, Resampling, Rule, Table};
 
 const THREADS: usize = 256;
 /// Tables of up to so many words travel with the launch, which saves a copy to the device.
 const CARRIED_WORDS: usize = 480;
 /// They are slower to read there, so with more results the copy pays.
 const CARRYING_RESULTS: usize = 1 << 19;
+/// Windows of up to so many elements follow their rules, and need no table.
+const UNROLLED_TAPS: u32 = 32;
 
 static KERNELS: KernelTable<Instance> = KernelTable::new();
 
@@ -25,6 +27,10 @@ struct Instance {
     width: usize,
     index: DType,
     carries: bool,
+    /// Of each axis's rule, or zeros.
+    taps: [u32; 3],
+    is_flat: bool,
+    has_indices: bool,
 }
 
 impl Template for Instance {
@@ -35,6 +41,9 @@ impl Template for Instance {
             .define("TYPE", type_name(self.dtype))
             .define("WIDTH", self.width)
             .define("INDEX", type_name(self.index))
+            .define("TAPS", self.taps.map(|taps| taps.to_string()).join(","))
+            .define("FLAT", self.is_flat)
+            .define("HAS_INDICES", self.has_indices)
             .define("CARRIED_WORDS", if self.carries { CARRIED_WORDS } else { 1 })
     }
 }
@@ -48,6 +57,7 @@ struct Arguments {
     outputs: [Divisor; 3],
     inputs: [usize; 3],
     positions: [usize; 3],
+    rules: [Rule; 3],
 }
 
 /// The `Entry`s of `resample.cu`, and where each axis's positions start.
@@ -74,9 +84,13 @@ fn encoded(tables: &[Table; 3], is_double: bool) -> (Vec<u64>, [usize; 3]) {
 
 pub(crate) fn run(problem: &Resampling) -> Result<()> {
     let Resampling { gathering, tables, x, out, indices } = problem;
-    let (dtype, (mut words, positions)) = (x.dtype(), encoded(tables, x.dtype() == DType::F64));
-    let (carries, indices) = (words.len() <= CARRIED_WORDS && out.size() <= CARRYING_RESULTS, indices.as_ref());
-    let entries = (!carries).then(|| Tensor::from_slice(&words, &[words.len()])?.to(x.device())).transpose()?;
+    let (dtype, indices) = (x.dtype(), indices.as_ref());
+    let rules = tables.each_ref().map(|table| table.rule.unwrap_or_default());
+    let has_rules = (1..=UNROLLED_TAPS).contains(&rules.iter().fold(1, |taps, rule| rule.taps.saturating_mul(taps)));
+    let (mut words, positions) = if has_rules { Default::default() } else { encoded(tables, dtype == DType::F64) };
+    let carries = !has_rules && words.len() <= CARRIED_WORDS && out.size() <= CARRYING_RESULTS;
+    let entries =
+        (!has_rules && !carries).then(|| Tensor::from_slice(&words, &[words.len()])?.to(x.device())).transpose()?;
     words.resize(if carries { CARRIED_WORDS } else { 1 }, 0);
     let width = vector_width(dtype, x.shape()[4], [x, out].into_iter().chain(indices));
     let written: Vec<_> = [out].into_iter().chain(indices.filter(|_| *gathering == Gathering::Largest)).collect();
@@ -88,9 +102,18 @@ pub(crate) fn run(problem: &Resampling) -> Result<()> {
         outputs: [1, 2, 3].map(|axis| Divisor::new(out.shape()[axis])),
         inputs: tables.each_ref().map(|table| table.inputs),
         positions,
+        rules,
     };
-    let instance =
-        Instance { gathering: *gathering, dtype, width, index: index_type(x.size().max(out.size())), carries };
+    let instance = Instance {
+        gathering: *gathering,
+        dtype,
+        width,
+        index: index_type(x.size().max(out.size())),
+        carries,
+        taps: rules.map(|rule| if has_rules { rule.taps } else { 0 }),
+        is_flat: has_rules && rules[0].taps == 1 && x.shape()[1] == 1,
+        has_indices: indices.is_some(),
+    };
     let launch = Launch::linear(arguments.count.div_ceil(THREADS), THREADS, 0);
     // SAFETY: the arguments are those of `resample.cu`, and the tensors' use is announced.
     unsafe {
@@ -111,7 +134,20 @@ pub(super) fn samples() -> Vec<(Source, u32)> {
     ];
     cases
         .map(|(gathering, dtype, width, index)| {
-            (Instance { gathering, dtype, width, index, carries: width < 8 }.source(), 75)
+            (
+                Instance {
+                    gathering,
+                    dtype,
+                    width,
+                    index,
+                    carries: width < 8,
+                    taps: if width == 8 { [1, 3, 2] } else { [0; 3] },
+                    is_flat: width == 8,
+                    has_indices: width > 1,
+                }
+                .source(),
+                75,
+            )
         })
         .into()
 }

@@ -11,6 +11,8 @@ const BLOCK_THREADS: std::ops::RangeInclusive<usize> = 128..=1024;
 /// The elements that a thread likes to keep, and the most bytes that it can.
 const KEPT_ELEMENTS: usize = 16;
 const MOST_KEPT_BYTES: usize = 128;
+/// A block takes at least this many rows that lie side by side, so that it reads whole sectors.
+const ROWS_ACROSS: usize = 16;
 
 static KERNELS: KernelTable<Instance> = KernelTable::new();
 
@@ -24,6 +26,12 @@ struct Instance {
     held: usize,
     is_across: bool,
     is_spread: bool,
+}
+
+impl Instance {
+    fn threads(&self) -> usize {
+        (self.sharers * if self.is_across { ROWS_ACROSS } else { 1 }).max(*BLOCK_THREADS.start())
+    }
 }
 
 impl Template for Instance {
@@ -42,6 +50,7 @@ impl Template for Instance {
             .define("FUNCTION", function)
             .define("WIDTH", self.width)
             .define("SHARERS", self.sharers)
+            .define("THREADS", self.threads())
             .define("HELD", self.held)
             .define("ACROSS", self.is_across)
             .define("SPREAD", self.is_spread);
@@ -61,25 +70,23 @@ struct Arguments {
 }
 
 pub(crate) fn run(rows: &Rows) -> Result<()> {
-    let Rows { function, x, gradient, weight, bias, sets, spread, eps, out, extra } = *rows;
+    let Rows { function, x, is_across, gradient, weight, bias, sets, spread, eps, out, extra } = *rows;
     let ([count, len], tensors) = (rows.sizes(), [Some(x), gradient, weight, bias, out, extra]);
-    let (is_across, is_spread) = (!x.is_contiguous(), sets * spread > 1 && weight.or(bias).is_some());
+    let is_spread = sets * spread > 1 && weight.or(bias).is_some();
     let (stride, run) =
         if is_across { (x.strides()[x.rank() - 1] as usize, 1) } else { (1, if is_spread { spread } else { len }) };
     let width = vector_width(x.dtype(), run, tensors.into_iter().flatten());
     let kept = if gradient.is_some() || width == 1 { KEPT_ELEMENTS / 2 } else { KEPT_ELEMENTS };
-    let sharers = len.div_ceil(kept.min(len.div_ceil(4)).max(width)).next_power_of_two().min(*BLOCK_THREADS.end());
-    let (sharers, held) =
-        if is_across { (1, len.next_multiple_of(4)) } else { (sharers, len.div_ceil(sharers * width)) };
+    let (each, rows_in_block) = if is_across { (2 * kept, ROWS_ACROSS) } else { (kept.min(len.div_ceil(4)), 1) };
+    let sharers = len.div_ceil(each.max(width)).next_power_of_two().min(BLOCK_THREADS.end() / rows_in_block);
+    let held = len.div_ceil(sharers * width).next_multiple_of(if is_across { 4 } else { 1 });
     let fits = held * width * x.dtype().size().max(4) * (1 + usize::from(gradient.is_some())) <= MOST_KEPT_BYTES;
     let dtypes = [Some(x), out.or(extra), weight, bias].map(|operand| operand.map(Tensor::dtype));
     let instance =
         Instance { function, dtypes, width, sharers, held: if fits { held } else { 0 }, is_across, is_spread };
     let written: Vec<_> = [out, extra].into_iter().flatten().collect();
-    let (stream, threads) = (
-        Stream::prepared(tensors[..4].iter().flatten().copied(), &written)?.cuda()?,
-        sharers.max(*BLOCK_THREADS.start()),
-    );
+    let stream = Stream::prepared(tensors[..4].iter().flatten().copied(), &written)?.cuda()?;
+    let threads = instance.threads();
     let (arguments, launch) = (
         Arguments { addresses: tensors.map(address_or_null), sizes: [count, len, stride, sets, spread], eps },
         Launch::linear(count.div_ceil(threads / sharers), threads, 0),
@@ -100,7 +107,7 @@ pub(super) fn samples() -> Vec<(Source, u32)> {
         Norm { centers: true },
         NormGradient { centers: false },
     ];
-    let shapes = [(DType::BF16, 8, 256, 2), (DType::F64, 1, 1024, 0), (DType::F32, 4, 4, 1)].into_iter().cycle();
+    let shapes = [(DType::BF16, 8, 256, 2), (DType::F64, 1, 64, 0), (DType::F32, 4, 4, 1)].into_iter().cycle();
     let sample = |(function, (dtype, width, sharers, held))| {
         let (is_across, is_spread) = (width == 1, function == Norm { centers: true });
         (Instance { function, dtypes: [Some(dtype); 4], width, sharers, held, is_across, is_spread }.source(), 75)

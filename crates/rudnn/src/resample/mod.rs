@@ -9,7 +9,7 @@ pub use interpolate::{Interpolation, InterpolationMode};
 pub use pool::Pool;
 use ruda_core::{DType, Result};
 use ruda_tensor::Tensor;
-pub(crate) use table::Table;
+pub(crate) use table::{Rule, Table};
 
 use crate::{
     call::float_dtype,

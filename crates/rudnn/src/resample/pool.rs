@@ -5,7 +5,7 @@ use ruda_core::{Dims, Result, ensure};
 use ruda_tensor::Tensor;
 use ruprim::{Reduce, Reduction};
 
-use super::{Gathering, Indices, Table, resample};
+use super::{Gathering, Indices, Rule, Table, resample};
 use crate::{
     call::{call, check_shape, delivered, float_dtype},
     images::{Images, is_channels_last, new_images, spatial},
@@ -205,7 +205,7 @@ impl Pool {
         if self.output_size.is_some() {
             return adaptive_table(len, window.outputs);
         }
-        Table::new(len, window.outputs, |output| {
+        let table = Table::new(len, window.outputs, |output| {
             let taps_before = |end: isize| {
                 ((end - window.input(output, 0)).max(0) as usize).div_ceil(window.dilation).min(window.taps)
             };
@@ -216,7 +216,10 @@ impl Pool {
                 None => inside.len() as f64,
             };
             (inside.map(move |tap| (window.input(output, tap) as usize, 1.0)), if self.is_max { 1.0 } else { divisor })
-        })
+        })?;
+        let (taps, stride, before) = (window.taps as u32, window.stride as u32, window.before as u32);
+        let rule = Rule { taps, stride, before, counted_padding: if self.count_include_pad { before } else { 0 } };
+        Ok(Table { rule: (window.dilation == 1 && self.divisor_override.is_none()).then_some(rule), ..table })
     }
 }
 

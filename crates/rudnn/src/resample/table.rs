@@ -14,6 +14,19 @@ pub(crate) struct Table {
     /// An input, and its weight.
     pub(crate) entries: Vec<(u32, f64)>,
     pub(crate) inputs: usize,
+    /// All of that in short, where it can be.
+    #[cfg_attr(not(feature = "cuda"), expect(dead_code))]
+    pub(crate) rule: Option<Rule>,
+}
+
+/// Evenly spaced runs of inputs, of weight one. A divisor counts those of its run, and so much of the padding.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub(crate) struct Rule {
+    pub(crate) taps: u32,
+    pub(crate) stride: u32,
+    pub(crate) before: u32,
+    pub(crate) counted_padding: u32,
 }
 
 fn with_room<T>(len: usize) -> Result<Vec<T>> {
@@ -37,8 +50,13 @@ impl Table {
             Value,
             "the windows along an axis of {inputs} cover more than {MAX_ENTRIES} elements"
         );
-        let mut table =
-            Self { starts: with_room(outputs + 1)?, divisors: with_room(outputs)?, entries: with_room(count)?, inputs };
+        let mut table = Self {
+            starts: with_room(outputs + 1)?,
+            divisors: with_room(outputs)?,
+            entries: with_room(count)?,
+            inputs,
+            rule: None,
+        };
         table.starts.push(0);
         for (entries, divisor) in (0..outputs).map(&gathered) {
             table.entries.extend(entries.map(|(input, weight)| (input as u32, weight)));

@@ -192,34 +192,8 @@ impl<T: Wide> Results<'_, T> {
     }
 }
 
-/// The image, the depth, the height and the width of each of some results.
-#[inline]
-fn places(geometry: &Geometry, pixels: Range<usize>) -> impl Iterator<Item = [usize; 4]> {
-    let ([depth, height, width], first) = (geometry.windows.map(|window| window.outputs), pixels.start);
-    let mut next =
-        [first / width / height / depth, first / width / height % depth, first / width % height, first % width];
-    pixels.map(move |_| {
-        let place = next;
-        for (axis, len) in [(3, width), (2, height), (1, depth), (0, usize::MAX)] {
-            next[axis] = if next[axis] + 1 == len { 0 } else { next[axis] + 1 };
-            if next[axis] > 0 {
-                break;
-            }
-        }
-        place
-    })
-}
-
 /// The depth, the height and the width of each tap.
 fn taps(geometry: &Geometry) -> impl Iterator<Item = [usize; 3]> + use<> {
     let [_, height, width] = geometry.windows.map(|window| window.taps);
     (0..geometry.taps()).map(move |tap| [tap / width / height, tap / width % height, tap % width])
-}
-
-/// The input that a result's tap meets, counted in pixels of all the images, unless it is padding.
-#[inline(always)]
-fn input_pixel(geometry: &Geometry, lens: [usize; 3], place: [usize; 4], tap: [usize; 3]) -> Option<usize> {
-    (0..3).try_fold(place[0], |pixel, axis| {
-        Some(pixel * lens[axis] + geometry.windows[axis].input_within(lens[axis], place[axis + 1], tap[axis])?)
-    })
 }

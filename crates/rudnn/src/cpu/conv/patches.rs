@@ -8,7 +8,7 @@ use ruda_cpu::{free_threads, try_parallel_for};
 use ruda_tensor::{Tensor, cpu::Block};
 use ruprim::{Reduce, Reduction};
 
-use super::{Pixels, Results, input_pixel, places, taps};
+use super::{Pixels, Results, taps};
 use crate::{
     conv::{Correlation, Geometry},
     cpu::{
@@ -132,6 +132,32 @@ impl<'a> Patches<'a> {
         }
         target
     }
+}
+
+/// The image, the depth, the height and the width of each of some results.
+#[inline]
+fn places(geometry: &Geometry, pixels: Range<usize>) -> impl Iterator<Item = [usize; 4]> {
+    let ([depth, height, width], first) = (geometry.windows.map(|window| window.outputs), pixels.start);
+    let mut next =
+        [first / width / height / depth, first / width / height % depth, first / width % height, first % width];
+    pixels.map(move |_| {
+        let place = next;
+        for (axis, len) in [(3, width), (2, height), (1, depth), (0, usize::MAX)] {
+            next[axis] = if next[axis] + 1 == len { 0 } else { next[axis] + 1 };
+            if next[axis] > 0 {
+                break;
+            }
+        }
+        place
+    })
+}
+
+/// The input that a result's tap meets, counted in pixels of all the images, unless it is padding.
+#[inline(always)]
+fn input_pixel(geometry: &Geometry, lens: [usize; 3], place: [usize; 4], tap: [usize; 3]) -> Option<usize> {
+    (0..3).try_fold(place[0], |pixel, axis| {
+        Some(pixel * lens[axis] + geometry.windows[axis].input_within(lens[axis], place[axis + 1], tap[axis])?)
+    })
 }
 
 /// For the short runs of an image's first layer, a call of `memcpy` would cost more than the copy.

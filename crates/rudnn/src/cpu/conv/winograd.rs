@@ -100,6 +100,16 @@ fn squared<const N: usize>(line: &[[f64; N]]) -> Result<Tensor> {
     Tensor::from_slice(Vec::from_iter(rows).as_flattened().as_flattened(), &[line.len().pow(2), N * N])
 }
 
+/// The features of a task. Each share transforms its block of tiles again, but few tasks would leave threads idle.
+fn quickest_share(blocks: usize, features: usize, threads: usize) -> usize {
+    const TRANSFORM_COST: usize = 32;
+    let time = |share: &usize| (blocks * features.div_ceil(*share)).div_ceil(threads) * (share + TRANSFORM_COST);
+    (1..=threads)
+        .map(|shares| features.div_ceil(shares).next_multiple_of(64).min(features))
+        .min_by_key(time)
+        .unwrap_or(features)
+}
+
 /// Whether the results stand. They do not if one is not finite, since the transforms turn an infinity into NaN.
 pub(super) fn correlate<T: Wide>(problem: &Correlation, results: &Results<T>) -> Result<bool> {
     let geometry @ Geometry { channels, features, windows: [_, down, along], .. } = problem.geometry();
@@ -108,9 +118,9 @@ pub(super) fn correlate<T: Wide>(problem: &Correlation, results: &Results<T>) ->
     let weights = problem.panels.is_none().then(|| transformed(problem.weight, T::DTYPE)).transpose()?;
     let (rows, across, zeros) = (down.outputs.div_ceil(2), along.outputs.div_ceil(2), vec![T::zero(); channels]);
     let each = count.div_ceil(count.div_ceil(if channels.max(features) <= 64 { 30 } else { 60 })).next_multiple_of(2);
-    // With panels, how the features are cut changes no sum.
-    let shares = if problem.panels.is_some() { free_threads()?.div_ceil(count.div_ceil(each)) } else { 1 };
-    let share = features.div_ceil(shares).next_multiple_of(64).min(features);
+    // How the features are cut changes no sum, if the products are sure to be packed.
+    let can_share = problem.panels.is_some() || (features.is_multiple_of(64) && channels >= 128);
+    let share = if can_share { quickest_share(count.div_ceil(each), features, free_threads()?) } else { features };
     let (shares, input_pitch, pitch) = (features.div_ceil(share), padded_pitch(channels), padded_pitch(share));
     let (input_plane, plane) = (padded_pitch(each * input_pitch), padded_pitch(each * pitch));
     let are_finite = AtomicBool::new(true);
@@ -147,7 +157,13 @@ pub(super) fn correlate<T: Wide>(problem: &Correlation, results: &Results<T>) ->
                 let sizes = [own.len(), made.len(), channels];
                 if let Some(weights) = &weights {
                     let b = Block::dense(weights.address() as _, T::DTYPE, features);
-                    multiply_blocks(out, a, b.offset((point * channels * features) as isize), sizes, false)?;
+                    multiply_blocks(
+                        out,
+                        a,
+                        b.offset((point * channels * features + made.start) as isize),
+                        sizes,
+                        false,
+                    )?;
                 } else if let Some(panels) = problem.panels {
                     panels.multiply([out, a], [point, 0, made.start], sizes, false)?;
                 }
