@@ -45,6 +45,7 @@ def test_batches_and_vectors_follow_numpy(device, shapes, dtype, a_layout, b_lay
         (520, 1032, 1100),
         (3, 2100, 1300),
         (8, 1024, 300),
+        (1, 1030, 2100),
         (1500, 2, 2500),
         (9, 11, 70001),
         (1, 1, 300000),
@@ -268,7 +269,7 @@ def test_nothing_around_out_is_written(device, dtype, m, n, margin):
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float32", "complex128"])
-@pytest.mark.parametrize(("m", "n", "k"), [(301, 523, 700), (7, 3000, 900), (2500, 1, 3000), (20, 20, 100000)])
+@pytest.mark.parametrize(("m", "n", "k"), [(301, 523, 700), (2, 3000, 2100), (2500, 1, 3000), (20, 20, 100000)])
 def test_same_bits_on_every_run_and_thread_count(device, threads, dtype, m, n, k):
     a, b = place(random((m, k), dtype), device), place(random((k, n), dtype, 1), device)
     results = set()

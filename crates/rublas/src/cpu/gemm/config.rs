@@ -19,6 +19,9 @@ const SPLIT_BELOW: usize = 96 * 96;
 const PART_DEPTH: usize = 1024;
 const PART_WORK: usize = 1 << 16;
 const MAX_PARTS: usize = 32;
+/// [`SPLIT_BELOW`] and [`PART_DEPTH`] for a few long rows.
+const STREAMED_SPLIT_BELOW: usize = 1 << 15;
+const STREAMED_PART_DEPTH: usize = 512;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Path {
@@ -66,7 +69,7 @@ impl Config {
                 let streamed = small && unconverted && suits(Path::Streamed, column_major);
                 (if streamed { Path::Streamed } else { Path::Packed }, column_major)
             });
-        Self { path, transposed, parts: parts(problem) }
+        Self { path, transposed, parts: path.parts(problem) }
     }
 
     /// The same, with no workspace.
@@ -75,12 +78,12 @@ impl Config {
     }
 
     pub(crate) fn all(problem: &Problem, isa: Isa) -> impl Iterator<Item = Self> {
-        let splits = Some(parts(problem)).filter(|&parts| parts > 1).into_iter().chain([1]);
+        let splits = |path: Path| Some(path.parts(problem)).filter(|&parts| parts > 1).into_iter().chain([1]);
         let paths =
             [Path::Packed, Path::Streamed, Path::Dots].into_iter().flat_map(|path| [(path, false), (path, true)]);
         paths
             .filter(move |&(path, transposed)| path.suits(problem, transposed, isa))
-            .flat_map(move |(path, transposed)| splits.clone().map(move |parts| Self { path, transposed, parts }))
+            .flat_map(move |(path, transposed)| splits(path).map(move |parts| Self { path, transposed, parts }))
     }
 
     pub(crate) fn suits(self, problem: &Problem, isa: Isa) -> bool {
@@ -106,22 +109,28 @@ impl Path {
             Self::Dots => b.has_dense_columns() && readable(),
         }
     }
+
+    #[inline]
+    fn parts(self, problem: &Problem) -> usize {
+        let [m, n, k] = problem.sizes();
+        let elements = problem.batch_count() * m * n;
+        // Threads that shared out the columns of a streamed `b` would each read it in short runs.
+        let (most_elements, part_depth) = match self {
+            Self::Streamed if m.max(n) >= 1024 => (STREAMED_SPLIT_BELOW, STREAMED_PART_DEPTH),
+            _ if m.max(n) >= 1024 => return 1,
+            _ => (SPLIT_BELOW, PART_DEPTH),
+        };
+        if k < 2 * PART_DEPTH || elements >= most_elements {
+            return 1;
+        }
+        let most = (k / part_depth).min(k.saturating_mul(elements) / PART_WORK).clamp(1, MAX_PARTS);
+        1 << most.ilog2()
+    }
 }
 
 #[inline]
 fn right_operand(problem: &Problem, transposed: bool) -> Matrix {
     if transposed { problem.a.transposed() } else { problem.b }
-}
-
-#[inline]
-fn parts(problem: &Problem) -> usize {
-    let [m, n, k] = problem.sizes();
-    let elements = problem.batch_count() * m * n;
-    if k < 2 * PART_DEPTH || elements >= SPLIT_BELOW || (m.max(n) >= 1024) {
-        return 1;
-    }
-    let most = (k / PART_DEPTH).min(k.saturating_mul(elements) / PART_WORK).clamp(1, MAX_PARTS);
-    1 << most.ilog2()
 }
 
 impl fmt::Display for Config {

@@ -17,6 +17,8 @@ const MEMORY_RATE: f64 = 13.0;
 const CACHE_RATE: f64 = 55.0;
 const UNALIGNED_CACHE_RATE: f64 = 27.0;
 const STORE_RATE: f64 = 34.0;
+/// What an element costs more, if it is stored by itself from registers into a row that splits words.
+const SPLIT_WORD_CYCLES: f64 = 0.65;
 const LAUNCH_CYCLES: f64 = 3000.0;
 const TILE_CYCLES: f64 = 1200.0;
 const CLUSTER_CYCLES: f64 = 700.0;
@@ -159,7 +161,12 @@ impl Config {
             / (efficiency * MEMORY_RATE * multiprocessors);
         let extra = self.workspace_layout(problem).into_iter().filter(|&bytes| bytes > 0);
         let extra: f64 = extra.map(|bytes| LAUNCH_CYCLES + 2.0 * bytes as f64 / (MEMORY_RATE * multiprocessors)).sum();
-        compute.max(memory) + 0.1 * compute.min(memory) + extra
+        let splits_words = problem.out.dtype.size() == 2 && Operand::output(problem).alignment() < 4;
+        let stores = match self.kernel {
+            Kernel::Mma { .. } | Kernel::General { .. } if splits_words => products * m * n * SPLIT_WORD_CYCLES,
+            _ => 0.0,
+        };
+        compute.max(memory) + 0.1 * compute.min(memory) + extra + stores / multiprocessors
     }
 
     /// What one multiprocessor sustains with this kernel.
