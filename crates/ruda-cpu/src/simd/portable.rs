@@ -1,7 +1,5 @@
 //! Arrays that stand in for vectors on any processor.
 
-use std::array;
-
 use ruda_core::{Element, bf16, f16};
 
 use super::{Pairs, Rectify, Vector, Widen, widen_own_lanes};
@@ -10,6 +8,16 @@ crate::target!(
     /// The features that the whole crate is compiled for.
     pub Portable
 );
+
+/// `array::from_fn`, which a build with no link-time optimisation leaves as a call.
+#[inline(always)]
+fn lanes<T: Copy + Default, const N: usize>(lane: impl Fn(usize) -> T) -> [T; N] {
+    let mut values = [T::default(); N];
+    for (index, value) in values.iter_mut().enumerate() {
+        *value = lane(index);
+    }
+    values
+}
 
 macro_rules! vector {
     ($name:ident = $lanes:literal x $lane:ty: $add:path, $multiply:path) => {
@@ -26,9 +34,9 @@ macro_rules! vector {
                 fn splat(lane: $lane) -> Self = Self([lane; $lanes]);
                 fn load(source: *const $lane) -> Self = source.cast::<Self>().read_unaligned();
                 fn store(self, target: *mut $lane) = target.cast::<Self>().write_unaligned(self);
-                fn add(self, other: Self) -> Self = Self(array::from_fn(|i| $add(self.0[i], other.0[i])));
+                fn add(self, other: Self) -> Self = Self(lanes(|i| $add(self.0[i], other.0[i])));
                 fn add_product(self, a: Self, b: Self) -> Self =
-                    self.add(Self(array::from_fn(|i| $multiply(a.0[i], b.0[i]))));
+                    self.add(Self(lanes(|i| $multiply(a.0[i], b.0[i]))));
                 fn sum(self) -> $lane = self.0.into_iter().fold(Default::default(), $add);
             }
         }
@@ -47,7 +55,7 @@ macro_rules! widen {
         impl Widen<$narrow> for $vector {
             intrinsics! {
                 fn widen(source: *const $narrow) -> Self =
-                    Self(array::from_fn(|i| source.add(i).read_unaligned().to_scalar().to()));
+                    Self(lanes(|i| source.add(i).read_unaligned().to_scalar().to()));
             }
         }
     )*};
@@ -59,10 +67,10 @@ macro_rules! pairs {
     ($($vector:ty),*) => {$(
         impl Pairs for $vector {
             intrinsics! {
-                fn firsts(self) -> Self = Self(array::from_fn(|i| self.0[i & !1]));
-                fn seconds(self) -> Self = Self(array::from_fn(|i| self.0[i | 1]));
+                fn firsts(self) -> Self = Self(lanes(|i| self.0[i & !1]));
+                fn seconds(self) -> Self = Self(lanes(|i| self.0[i | 1]));
                 fn times_i(self) -> Self =
-                    Self(array::from_fn(|i| if i % 2 == 0 { -self.0[i + 1] } else { self.0[i - 1] }));
+                    Self(lanes(|i| if i % 2 == 0 { -self.0[i + 1] } else { self.0[i - 1] }));
             }
         }
     )*};
