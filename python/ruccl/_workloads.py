@@ -21,16 +21,21 @@ def rank_count() -> int:
     return min(8, max(2, len(os.sched_getaffinity(0))))
 
 
+def launcher(ranks: int) -> list[str]:
+    """mpi4py can race only under `mpiexec`, which may refuse: Open MPI's does for root, or with too few cores."""
+    mpiexec = shutil.which("mpiexec", path=os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()]))
+    if mpiexec:
+        command = [mpiexec, "-n", str(ranks), sys.executable]
+        if subprocess.run([*command, "-c", ""], capture_output=True, check=False).returncode == 0:
+            return command
+    return [sys.executable, "-m", "ruda", "launch", "-n", str(ranks)]
+
+
 @functools.cache
 def job_results() -> Any:
-    """mpi4py can race only under `mpiexec`."""
-    mpiexec = shutil.which("mpiexec", path=os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()]))
-    ranks, module = str(rank_count()), ["-m", "ruccl._race"]
-    launch = (
-        [mpiexec, "-n", ranks, sys.executable] if mpiexec else [sys.executable, "-m", "ruda", "launch", "-n", ranks]
-    )
     with tempfile.TemporaryDirectory() as folder:
-        done = subprocess.run([*launch, *module, folder], capture_output=True, text=True, check=False)
+        command = [*launcher(rank_count()), "-m", "ruccl._race", folder]
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
         if done.returncode:
             raise RuntimeError(f"the ranks failed:\n{done.stderr}")
         return json.loads(Path(folder, "results.json").read_text())
