@@ -24,6 +24,12 @@ CASES = {
     "grouped": ((2, 48, 12, 12), (24, 16, 3, 2), {"groups": 3, "dilation": (2, 3), "padding": (4, 0)}),
     "depthwise": ((2, 40, 19, 35), (40, 1, 3, 3), {"groups": 40, "padding": 1}),
     "depthwise doubled": ((2, 5, 19, 35), (10, 1, 5, 5), {"groups": 5, "padding": 2, "stride": 2}),
+    "depthwise strided": ((2, 6, 45, 52), (6, 1, 3, 3), {"groups": 6, "padding": 1, "stride": 2}),
+    "few features": (
+        (2, 10, 70, 61),
+        (6, 5, 4, 3),
+        {"groups": 2, "padding": (5, 1), "stride": (2, 1), "dilation": (3, 2)},
+    ),
     "1d": ((2, 80, 300), (96, 80, 5), {"stride": 3, "padding": 7}),
     "3d": ((2, 64, 5, 6, 7), (32, 64, 2, 3, 3), {"stride": (1, 2, 1), "padding": (1, 0, 2)}),
 }

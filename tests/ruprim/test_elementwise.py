@@ -357,3 +357,13 @@ def test_any_byte_is_true(device):
     assert_same(ruprim.bitwise_xor(x, x[::-1]), [True, False, False, True])
     assert_same(ruprim.add(x, 0), [0, 1, 1, 1])
     assert (ruprim.sum(x).item(), ruprim.argmax(x).item(), ruprim.all(x[1:]).item()) == (3, 1, True)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "int64"])
+@pytest.mark.parametrize("shape", [(2, 70, 119, 2), (4, 14, 100, 5), (3, 1100, 2, 2), (9, 3, 2, 3, 2)])
+def test_short_axes_in_different_orders(torch_device, dtype, shape):
+    a, b = random(shape, dtype), random(shape[::-1], dtype, 1)
+    for other, placed in [(b.T, place(b, torch_device).transpose()), (a[:1, :, :1], place(a[:1, :, :1], torch_device))]:
+        x = place(a, torch_device)
+        assert_same(ruprim.maximum(x, placed), np.maximum(a, other))
+        assert_same(ruprim.subtract(x, placed, out=x), a - other)

@@ -195,6 +195,15 @@ def test_concatenating_many_long_arrays(torch_device, dtype, inner, rows):
     assert_same(ruprim.concatenate([place(array, torch_device) for array in arrays], 1), np.concatenate(arrays, 1))
 
 
+@pytest.mark.parametrize("dtype", ["int8", "float32"])
+def test_rows_of_each_short_length(torch_device, dtype):
+    for length in [*range(1, 36), 63, 64, 65, 255, 256, 257]:
+        values, indices = random((3, 40, length), dtype), indices_into(40, (50,))
+        x = place(values, torch_device, "offset")
+        assert_same(ruprim.take(x, indices.tolist(), 1), values[:, indices])
+        assert_same(ruprim.concatenate([x, x], 2), np.concatenate([values, values], 2))
+
+
 def test_taking_from_a_permuted_array(device):
     values, indices = random((30, 5, 40, 4), "float32"), indices_into(40, (50,))
     assert_same(

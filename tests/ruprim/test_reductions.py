@@ -93,6 +93,13 @@ def test_shapes_beyond_one_part(device, name, shape):
         assert_reduction(name, values, place(values, device, layout), axis=axis)
 
 
+@pytest.mark.parametrize("name", ["sum", "var", "argmax"])
+def test_results_in_another_order_than_the_operand(torch_device, name):
+    values = random((9, 130, 3, 7), "float32")
+    for order, axis in itertools.product([(3, 2, 1, 0), (0, 2, 1, 3), (2, 0, 3, 1)], range(4)):
+        assert_reduction(name, values.transpose(order), place(values, torch_device).transpose(order), axis=axis)
+
+
 @pytest.mark.parametrize("dtype", ["bool", "float32"])
 @pytest.mark.parametrize("place_of_exception", [None, 0, 70_000, -1])
 def test_one_element_settles_a_long_any_or_all(device, dtype, place_of_exception):

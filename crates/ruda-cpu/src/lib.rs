@@ -3,6 +3,7 @@
 #[cfg(not(unix))]
 compile_error!("Ruda's host memory and threads need a Unix system");
 
+mod copy;
 mod isa;
 mod machine;
 pub mod math;
@@ -13,8 +14,8 @@ mod scratch;
 pub mod simd;
 mod threads;
 mod transpose;
-mod uncached;
 
+pub use copy::{copy_past_cache, copy_run, publish_copies};
 pub use isa::{Isa, MultiplyAdd, streamed, vectorized, vectorized_with};
 pub use machine::{l2_cache_bytes, memory_limit, processor_name};
 pub use packages::{add_package_directories, package_directories};
@@ -22,7 +23,6 @@ pub use process::{PerProcess, fork_generation};
 pub use scratch::{SCRATCH_BYTES, with_scratch};
 pub use threads::{free_threads, num_threads, parallel_for, set_num_threads, try_parallel_for, try_parallel_ranges};
 pub use transpose::{transpose, transpose_square};
-pub use uncached::{copy_past_cache, publish_copies};
 
 /// Reports a bad `RUDA_CPU_ISA` or `RUDA_NUM_THREADS`.
 pub fn check_environment() -> ruda_core::Result<()> {

@@ -46,11 +46,11 @@ fn backward(
 fn is_read_across(function: RowFunction, x: &Tensor, axis: usize) -> bool {
     let (len, stride) = (x.shape()[axis], x.strides()[axis]);
     let suits = match x.device().backend() {
-        Backend::Cpu => len <= 256 && stride >= 12,
+        Backend::Cpu => len <= 24 || (len <= 64 && stride > 1) || (len <= 256 && stride >= 12),
         // Few, long rows would leave most of the GPU idle.
-        _ => len <= 4096 || x.size() / len >= 1024,
+        _ => stride > 1 && (len <= 4096 || x.size() / len >= 1024),
     };
-    Rows::can_lie_across(function, x.device().backend()) && suits && x.is_contiguous() && len > 1 && stride > 1
+    Rows::can_lie_across(function, x.device().backend()) && suits && x.is_contiguous() && len > 1
 }
 
 #[inline]

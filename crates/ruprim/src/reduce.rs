@@ -3,7 +3,8 @@
 use std::str::FromStr;
 
 use ruda_core::{
-    Axes, Axis, DType, Error, Kind, Named, Result, Scalar, Shape, ensure, error, nest_by_stride, resolve_axis,
+    Axes, Axis, DType, Device, Error, Kind, Layout, Named, Result, Scalar, Shape, ensure, error, nest_by_stride,
+    resolve_axis, step_count,
 };
 use ruda_tensor::Tensor;
 
@@ -170,7 +171,7 @@ impl<'a> Reduce<'a> {
     /// Queues the work on the current stream, and returns the result.
     pub fn run(&self) -> Result<Tensor> {
         if let Some(unary) = self.unary
-            && (self.signature()?[0].kind() < Kind::Float || matches!(self.x.device(), ruda_core::Device::Ascend(_)))
+            && (self.signature()?[0].kind() < Kind::Float || matches!(self.x.device(), Device::Ascend(_)))
         {
             return Reduce { x: &Apply::new(unary, &[self.x.into()]).run()?, unary: None, ..*self }.run();
         }
@@ -205,6 +206,10 @@ impl<'a> Reduce<'a> {
             "there is nothing to choose from in an empty axis"
         );
         let [kept, reduced] = loops.map(|loops| nest_by_stride(loops.into_iter(), 0));
+        let (kept, reordering) = match in_own_order(&kept).filter(|_| x.device() == Device::Cpu) {
+            Some(own) => (own, Some(kept)),
+            None => (kept, None),
+        };
         let lens = x.shape().iter().enumerate();
         let shape =
             lens.filter_map(|(axis, &len)| if is_reduced(axis) { self.keepdims.then_some(1) } else { Some(len) });
@@ -223,8 +228,18 @@ impl<'a> Reduce<'a> {
             Mean | Var | Std => Scalar::Float(f64::NAN),
             _ => Scalar::Bool(matches!(reduction, Prod | All)),
         });
-        Ok(Checked { pass, shape: shape.collect(), dtype, of_nothing })
+        Ok(Checked { pass, shape: shape.collect(), dtype, of_nothing, reordering })
     }
+}
+
+/// The same loops with the results in the operand's order, if there are many and that merges some.
+fn in_own_order(kept: &[Axis<2>]) -> Option<Axes<2>> {
+    if kept.len() < 2 || step_count(kept) < 256 {
+        return None;
+    }
+    let own =
+        |at: usize| Axis { len: kept[at].len, strides: [kept[at].strides[0], step_count(&kept[at + 1..]) as isize] };
+    Some(nest_by_stride((0..kept.len()).map(own), 0)).filter(|own| own.len() < kept.len())
 }
 
 /// A bit for each of the axes.
@@ -303,6 +318,8 @@ pub(crate) struct Checked {
     dtype: DType,
     /// The result, if the reduced axes are empty.
     of_nothing: Option<Scalar>,
+    /// The loops that put the results in their places, if the pass leaves them in the operand's order.
+    reordering: Option<Axes<2>>,
 }
 
 impl Job for Checked {
@@ -318,10 +335,12 @@ impl Job for Checked {
         if is_ascend(x) {
             return crate::ascend::reduce::workspace_bytes(&self.pass, x, self.dtype);
         }
-        dispatch!(x.device(), reduce::workspace_bytes(&self.pass))
+        let unordered =
+            self.reordering.as_ref().map_or(0, |loops| Workspace::bytes_for(step_count(loops), self.dtype.size()));
+        Ok(unordered + dispatch!(x.device(), reduce::workspace_bytes(&self.pass))?)
     }
 
-    fn launch(&self, x: &Tensor, out: &Tensor, workspace: Workspace) -> Result<()> {
+    fn launch(&self, x: &Tensor, out: &Tensor, mut workspace: Workspace) -> Result<()> {
         if let Some(value) = self.of_nothing {
             return crate::arrange::fill(out, value);
         }
@@ -329,6 +348,16 @@ impl Job for Checked {
         if is_ascend(x) {
             return crate::ascend::reduce::run(&self.pass, x, out, workspace.rest());
         }
-        dispatch!(x.device(), reduce::run(&self.pass, x, out, workspace))
+        let Some(loops) = &self.reordering else {
+            return dispatch!(x.device(), reduce::run(&self.pass, x, out, workspace));
+        };
+        let places = Layout::new(
+            loops.iter().map(|axis| axis.len).collect(),
+            loops.iter().map(|axis| axis.strides[1]).collect(),
+        )?;
+        let results = workspace.take(places.shape(), self.dtype)?;
+        dispatch!(x.device(), reduce::run(&self.pass, x, &results, workspace))?;
+        // SAFETY: the loops visit each element of the contiguous `out` once.
+        unsafe { out.reinterpret(self.dtype, places, 0) }.assign(&results)
     }
 }

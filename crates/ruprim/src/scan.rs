@@ -129,9 +129,9 @@ impl<'a> Scan<'a> {
     }
 }
 
-/// Whether the CPU would read it in such short runs that a copy pays.
+/// Whether the CPU would read it in such short runs that a copy pays. A matrix is turned a tile at a time instead.
 fn is_best_copied(layout: &Layout, device: Device) -> bool {
-    device == Device::Cpu && layout.size() >= 1 << 12 && layout.is_scrambled()
+    device == Device::Cpu && layout.size() >= 1 << 12 && layout.shape().len() > 2 && layout.is_scrambled()
 }
 
 /// A scan as the backends see it. The strides are the operand's and the result's.

@@ -65,7 +65,8 @@ pub fn take(
         let shape = spliced(table.shape(), axis, indices.shape());
         let target = target_for(&shape, x.dtype(), &[("a", x), ("indices", indices)], out)?;
         // The CPU copies a scrambled table in less time than it takes to pick most of it apart.
-        let is_copied = x.device() == Device::Cpu && target.size() >= table.size() / 2 && table.layout().is_scrambled();
+        let is_read_whole = target.size() >= (table.size() / 2).max(1 << 12);
+        let is_copied = x.device() == Device::Cpu && is_read_whole && table.layout().is_scrambled();
         let table = if is_copied { table.copy()? } else { table };
         let mut lookup = Lookup::along(&table, axis, &along(indices, axis, table.rank())?)?;
         let wide = || lookup.indices.astype(DType::I64);

@@ -3,7 +3,7 @@
 use std::mem::MaybeUninit;
 
 use ruda_core::{DType, pieces};
-use ruda_cpu::transpose;
+use ruda_cpu::{copy_run, transpose};
 
 use super::{Cast, Run};
 
@@ -64,6 +64,12 @@ impl Block {
         let (mut to, mut from, mut rows, mut columns) = (self, source, rows, columns);
         if [to, from].iter().all(|block| block.strides == [columns as isize, 1]) {
             (rows, columns) = (1, rows * columns);
+        }
+        let bytes = columns * to.dtype.size();
+        if to.dtype == from.dtype && [to, from].iter().all(|block| block.strides[1] == 1) && (2..=256).contains(&bytes)
+        {
+            // SAFETY: by the contract.
+            return (0..rows).for_each(|row| unsafe { copy_run(to.row(row).start, from.row(row).start, bytes) });
         }
         let by_columns = if columns < SHORT_RUN { rows > columns } else { rows >= SHORT_RUN && to.strides[0] == 1 };
         if by_columns {

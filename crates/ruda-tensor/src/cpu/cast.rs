@@ -3,6 +3,9 @@
 use ruda_core::{DType, Element, bf16, with_element};
 use ruda_cpu::vectorized;
 
+/// The copies of a repeated element that are written at a time.
+const GROUP: usize = 16;
+
 /// Evenly spaced elements in host memory.
 #[derive(Clone, Copy, Debug)]
 pub struct Run {
@@ -63,12 +66,17 @@ impl Cast {
 }
 
 #[inline(always)]
-unsafe fn map<T, S>(target: Run, source: Run, len: usize, read: impl Fn(*const S) -> T) {
+unsafe fn map<T: Copy, S>(target: Run, source: Run, len: usize, read: impl Fn(*const S) -> T) {
     let (to, from) = (target.start.cast::<T>(), source.start.cast::<S>());
     // SAFETY: the runs hold `len` elements.
     unsafe {
         if target.stride == 1 && source.stride == 1 {
             (0..len).for_each(|i| to.add(i).write(read(from.add(i))));
+        } else if target.stride == 1 && source.stride == 0 && len >= GROUP {
+            // The last group overlaps the one before, which leaves no tail.
+            let (group, starts) =
+                ([read(from); GROUP], (0..len.div_ceil(GROUP)).map(|index| (index * GROUP).min(len - GROUP)));
+            starts.for_each(|start| to.add(start).cast::<[T; GROUP]>().write(group));
         } else {
             (0..len as isize).for_each(|i| to.offset(i * target.stride).write(read(from.offset(i * source.stride))));
         }
@@ -80,15 +88,10 @@ unsafe fn copy<const BYTES: usize>(target: Run, source: Run, len: usize) {
     unsafe {
         if target.stride == 1 && source.stride == 1 {
             target.start.copy_from_nonoverlapping(source.start, len * BYTES);
-        } else if target.stride == 1 && source.stride == 0 && len > 0 {
-            let element = source.start.cast::<[u8; BYTES]>().read();
-            let (first, group) = (target.start.cast::<[u8; BYTES]>(), [element; 16]);
-            if len < group.len() {
-                return (0..len).for_each(|i| first.add(i).write(element));
-            }
-            // The last group overlaps the one before, which leaves no tail.
-            let starts = (0..len.div_ceil(group.len())).map(|index| (index * group.len()).min(len - group.len()));
-            starts.for_each(|start| first.add(start).cast::<[[u8; BYTES]; 16]>().write(group));
+        } else if target.stride == 1 && source.stride == 2 && BYTES == 4 {
+            // A stride that is known is vectorised.
+            let (to, from) = (target.start.cast::<u32>(), source.start.cast::<u32>());
+            (0..len).for_each(|i| to.add(i).write_unaligned(from.add(2 * i).read_unaligned()));
         } else {
             map(target, source, len, |from: *const [u8; BYTES]| from.read());
         }
@@ -151,7 +154,7 @@ mod f16c {
     }
 
     #[inline(always)]
-    unsafe fn by_eights<T, S>(
+    unsafe fn by_eights<T: Copy, S>(
         target: Run,
         source: Run,
         len: usize,

@@ -67,13 +67,13 @@ pub unsafe fn map_by(traversal: &Traversal, function: &Closure) -> Result<()> {
         };
     }
     let (count, inner) = (1 + traversal.inputs.len(), traversal.axes[traversal.axes.len() - 1]);
-    let usable = |index: usize| {
+    let usable = |index: usize, inner: Axis<OPERANDS>| {
         let (address, dtype) = places[index];
         let is_read_too = index == 0 && places[1..count].iter().any(|input| input.0 == address);
         dtype == function.dtypes[index] && inner.strides[index] == 1 && (function.works_in_place || !is_read_too)
     };
     let largest = function.dtypes[..count].iter().fold(1, |size, dtype| dtype.size().max(size));
-    let all_usable = (0..count).all(usable);
+    let all_usable = (0..count).all(|index| usable(index, inner));
     if all_usable && traversal.axes.len() == 1 && inner.len * largest * function.cost < 2 * TASK_BYTES {
         (function.run)(places.map(|place| place.0 as _), inner.len);
         return Ok(());
@@ -87,7 +87,9 @@ pub unsafe fn map_by(traversal: &Traversal, function: &Closure) -> Result<()> {
     let unbuffered = all_usable && inner.len >= LONG_ROW;
     let tiles = Tiles::new(&traversal.axes, if unbuffered { task_elements } else { BUFFER_BYTES / largest });
     let packed = tiles.height > 1 && tiles.width < LONG_ROW;
-    let in_place = |index: usize| usable(index) && (!packed || tiles.rows.strides[index] == tiles.columns.len as isize);
+    let in_place = |index: usize| {
+        usable(index, tiles.columns) && (!packed || tiles.rows.strides[index] == tiles.columns.len as isize)
+    };
     let buffered = array::from_fn(|index| index < count && !in_place(index));
     let job = Job { function, tiles, places, buffered, packed };
     // SAFETY: by the contract; each task has its own tiles and its thread's scratch.

@@ -4,7 +4,7 @@ use std::{array, cmp::Reverse};
 
 use ruda_core::{Axes, Axis, DType, Result, offsets_at, step_count};
 use ruda_cpu::{
-    SCRATCH_BYTES, copy_past_cache, publish_copies, simd::prefetch_far, streamed, transpose_square,
+    SCRATCH_BYTES, copy_past_cache, copy_run, publish_copies, simd::prefetch_far, streamed, transpose_square,
     try_parallel_ranges, with_scratch,
 };
 
@@ -126,15 +126,6 @@ impl Rows {
     }
 }
 
-/// Of 32 bytes or more, with no call.
-#[inline(always)]
-unsafe fn copy_run(target: *mut u8, source: *const u8, bytes: usize) {
-    for first in (0..bytes).step_by(32).map(|first| first.min(bytes - 32)) {
-        // SAFETY: the caller's runs hold these bytes.
-        unsafe { target.add(first).cast::<[u8; 32]>().write(source.add(first).cast::<[u8; 32]>().read()) };
-    }
-}
-
 #[inline(always)]
 fn ask_for(start: *const u8, bytes: usize) {
     let skipped = start as usize % LINE;
@@ -164,7 +155,7 @@ impl Job<'_> {
         let ([to, from], Axis { len, strides: [stride, _] }) = (self.dtypes, self.run);
         let (staged, bytes, dense) =
             (self.stage.map_or(to, |stage| stage.0[1]), len * from.size(), |start| Run { start, stride: 1 });
-        let (cast, is_plain) = (Cast::new(staged, from), staged == from && stride == 1 && bytes >= 32);
+        let (cast, is_plain) = (Cast::new(staged, from), staged == from && stride == 1);
         // SAFETY: the caller's source and buffers hold a box.
         unsafe {
             for (index, offsets) in self.runs.iter().enumerate() {

@@ -17,6 +17,8 @@ pub(crate) enum Config {
     Pointwise,
     /// Each result by itself, for groups of few channels.
     Depthwise,
+    /// The same on the CPU, along the lines of channels-first images.
+    Planes,
     Patches,
     Winograd,
     #[cfg(feature = "cuda")]

@@ -6,7 +6,7 @@ use ruda_core::{Backend, Index, Result};
 use ruda_tensor::{Tensor, reusing_workspace};
 
 use super::Correlation;
-use crate::images::{by_pixel, is_channels_last, new_images, spatial};
+use crate::images::{by_pixel, dense, is_channels_last, new_images, spatial};
 
 /// Up to this many features, a product takes about as long as with fewer.
 const NARROW_FEATURES: usize = 32;
@@ -56,7 +56,8 @@ impl Correlation<'_> {
         if phases > 1 && is_plain && (is_narrow || (is_whole && phases > 4)) {
             return Correlation { weight: &weight, ..*self }.spread_at_once(out);
         }
-        if phases > 1 && out.device().backend() == Backend::Cpu && out.strides()[1] != 1 && out.shape()[1] >= 8 {
+        let is_cpu = out.device().backend() == Backend::Cpu;
+        if phases > 1 && is_cpu && out.strides()[1] != 1 && out.shape()[1] >= 8 {
             // Each phase would turn the images for itself, and scatter its results.
             let turned = new_images([0, 1, 2, 3, 4].map(|axis| out.shape()[axis]), out.dtype(), out.device(), true)?;
             Correlation { x: &by_pixel(self.x, out.dtype())?.moved(4, 1), ..*self }.spread(&turned)?;
@@ -65,6 +66,9 @@ impl Correlation<'_> {
         if self.windows.iter().any(|window| window.stride > 1 && (window.taps < window.stride || window.dilation > 1)) {
             self.fill(out)?;
         }
+        // On the CPU, each phase would otherwise comb the whole weight for its few taps.
+        let by_tap = || dense(&weight.transpose(&[0, 3, 4, 5, 2, 1])?, weight.dtype())?.transpose(&[0, 5, 4, 1, 2, 3]);
+        let weight = if is_cpu && phases > 1 { by_tap()? } else { weight };
         let [depths, heights, widths] = [0, 1, 2].map(|axis| {
             let own = |start| Some((every(strides[axis], start), phase(self.windows[axis], lens[axis], start)?));
             (0..strides[axis].min(lens[axis])).filter_map(own).collect::<Vec<_>>()

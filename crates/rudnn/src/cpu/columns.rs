@@ -1,4 +1,4 @@
-//! Softmaxes along an axis that is not the last. A vector's lanes are neighbouring rows, which are read where they lie.
+//! Softmaxes along a short axis, or one that is not the last. A vector's lanes are neighbouring rows.
 
 use ruda_core::{Result, piece};
 use ruda_cpu::{MultiplyAdd, math::decay, try_parallel_ranges, vectorized_with};
@@ -17,24 +17,36 @@ const TASK_ELEMENTS: usize = 1 << 13;
 /// For a softmax or its logarithm, with an `out` and no `extra`.
 pub(super) fn run<T: Wide>(rows: &Rows, out: &Tensor) -> Result<()> {
     let ([count, len], inner) = (rows.sizes(), rows.x.strides()[rows.x.rank() - 1] as usize);
-    let across = inner.div_ceil(ABREAST);
-    try_parallel_ranges(count / inner * across, TASK_ELEMENTS / (len * ABREAST), |own| {
+    // A tile has some of the rows of one matrix, or else all those of a few.
+    let (matrices, across, together) = (count / inner, inner.div_ceil(ABREAST), (ABREAST / inner).max(1));
+    try_parallel_ranges(matrices.div_ceil(together) * across, TASK_ELEMENTS / (len * ABREAST), |own| {
         with_buffers::<T, 1>([len * ABREAST], |[values]| {
             values.fill(T::zero());
             for tile in own {
                 let lanes = piece(tile % across, ABREAST, inner);
-                let first = tile / across * len * inner + lanes.start;
-                let [source, target] =
-                    [rows.x, out].map(|x| Block::dense(x.address() as _, x.dtype(), inner).offset(first as isize));
-                // SAFETY: the tensors are as `Rows` says, and only this task has these rows.
-                unsafe {
-                    as_rows(values, ABREAST).assign(source, [len, lanes.len()]);
-                    vectorized_with(
-                        #[inline(always)]
-                        |fused| normalize(values.as_chunks_mut().0, rows.function, fused),
-                    );
-                    target.assign(as_rows(values, ABREAST), [len, lanes.len()]);
-                }
+                let each_matrix = |x: &Tensor, values: &mut [T], copy: &dyn Fn(Block, Block, usize)| {
+                    let own = piece(tile / across, together, matrices);
+                    if inner == 1 {
+                        let stored = Block::dense(x.address() as _, x.dtype(), len).offset((own.start * len) as isize);
+                        return copy(stored.transposed(), as_rows(values, ABREAST), own.len());
+                    }
+                    for (slot, matrix) in own.enumerate() {
+                        let first = (matrix * len * inner + lanes.start) as isize;
+                        copy(
+                            Block::dense(x.address() as _, x.dtype(), inner).offset(first),
+                            as_rows(&mut values[slot * inner..], ABREAST),
+                            lanes.len(),
+                        );
+                    }
+                };
+                // SAFETY: the tensors are as `Rows` says, and the buffer holds a tile.
+                each_matrix(rows.x, values, &|stored, staged, count| unsafe { staged.assign(stored, [len, count]) });
+                vectorized_with(
+                    #[inline(always)]
+                    |fused| normalize(values.as_chunks_mut().0, rows.function, fused),
+                );
+                // SAFETY: likewise, and only this task has these rows.
+                each_matrix(out, values, &|stored, staged, count| unsafe { stored.assign(staged, [len, count]) });
             }
             Ok(())
         })

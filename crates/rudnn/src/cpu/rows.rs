@@ -1,6 +1,6 @@
 //! Functions of whole rows. A row stays in the cache from pass to pass.
 
-use std::slice;
+use std::{ops::Range, slice};
 
 use ruda_core::Result;
 use ruda_cpu::{MultiplyAdd, math::decay, try_parallel_ranges, vectorized_with};
@@ -32,14 +32,14 @@ fn address(x: &Tensor, offset: usize) -> *mut u8 {
     (x.address() + offset * x.dtype().size()) as _
 }
 
-/// A run of a contiguous tensor, where it lies or else in the buffer, which has its length. The run must exist.
+/// A run of a contiguous tensor, where it lies or else in the buffer, which then has its length. The run must exist.
 #[inline]
-unsafe fn read<'a, T: Wide>(x: &Tensor, offset: usize, buffer: &'a mut [T]) -> &'a [T] {
-    let source = address(x, offset);
+unsafe fn read<'a, T: Wide>(x: &Tensor, run: Range<usize>, buffer: &'a mut [T]) -> &'a [T] {
+    let source = address(x, run.start);
     // SAFETY: by the contract.
     unsafe {
         if x.dtype() == T::DTYPE {
-            return slice::from_raw_parts(source.cast(), buffer.len());
+            return slice::from_raw_parts(source.cast(), run.len());
         }
         Cast::new(T::DTYPE, x.dtype()).run(Run::dense(buffer.as_mut_ptr()), Run::dense(source), buffer.len());
     }
@@ -60,49 +60,55 @@ struct Row<'a, T> {
 fn run_as<T: Wide>(rows: &Rows) -> Result<()> {
     let [count, len] = rows.sizes();
     let is_norm = matches!(rows.function, RowFunction::Norm { .. } | RowFunction::NormGradient { .. });
-    let (gradients, set) = (rows.gradient.map_or(0, |_| len), if is_norm { len / rows.spread } else { 0 });
+    let set = if is_norm { len / rows.spread } else { 0 };
+    let staged = |x: Option<&Tensor>| if x.is_some_and(|x| x.dtype() != T::DTYPE) { len } else { 0 };
+    let results = if rows.out.is_some() { staged(rows.out) } else { len };
     let parameters = rows.sets * set;
     // SAFETY: the tensors are as `Rows` says, and only this task has these rows.
     try_parallel_ranges(count, TASK_ELEMENTS / (len + ROW_COST), |own| unsafe {
-        with_buffers([len, len, gradients, parameters, parameters], |[x, results, gradient, weights, biases]| {
-            let [weight, bias] =
-                [(rows.weight, weights, 1.0), (rows.bias, biases, -0.0)].map(|(given, buffer, absent)| match given {
-                    Some(given) => read(given, 0, buffer),
-                    None => {
-                        buffer.fill(T::of(absent));
-                        &*buffer
-                    }
-                });
-            for row in own {
-                let first = if rows.sets > 1 { row % rows.sets * set } else { 0 };
-                let own = |x: &Tensor| slice::from_raw_parts_mut(address(x, row * len).cast(), len);
-                let operands = Row {
-                    x: read(rows.x, row * len, x),
-                    gradient: rows.gradient.map_or(&[], |given| read(given, row * len, gradient)),
-                    weight: &weight[first..first + set],
-                    bias: &bias[first..first + set],
-                    upcoming: [rows.x, rows.out.unwrap_or(rows.x)].map(|x| address(x, (row + 1) * len) as _),
-                    out: rows.out.filter(|out| out.dtype() == T::DTYPE).map_or(&mut *results, own),
-                    terms: rows.extra.filter(|_| is_norm).map(own),
-                };
-                let [shift, total] = vectorized_with(
-                    #[inline(always)]
-                    |fused| operands.apply(rows.function, T::of(rows.eps), fused),
+        with_buffers(
+            [staged(Some(rows.x)), results, staged(rows.gradient), parameters, parameters],
+            |[x, results, gradient, weights, biases]| {
+                let [weight, bias] = [(rows.weight, weights, 1.0), (rows.bias, biases, -0.0)].map(
+                    |(given, buffer, absent)| match given {
+                        Some(given) => read(given, 0..parameters, buffer),
+                        None => {
+                            buffer.fill(T::of(absent));
+                            &*buffer
+                        }
+                    },
                 );
-                if let Some(out) = rows.out.filter(|out| out.dtype() != T::DTYPE) {
-                    Cast::new(out.dtype(), T::DTYPE).run(
-                        Run::dense(address(out, row * len)),
-                        Run::dense(results.as_ptr()),
-                        len,
+                for row in own {
+                    let first = if rows.sets > 1 { row % rows.sets * set } else { 0 };
+                    let own = |x: &Tensor| slice::from_raw_parts_mut(address(x, row * len).cast(), len);
+                    let operands = Row {
+                        x: read(rows.x, row * len..(row + 1) * len, x),
+                        gradient: rows.gradient.map_or(&[], |given| read(given, row * len..(row + 1) * len, gradient)),
+                        weight: &weight[first..first + set],
+                        bias: &bias[first..first + set],
+                        upcoming: [rows.x, rows.out.unwrap_or(rows.x)].map(|x| address(x, (row + 1) * len) as _),
+                        out: rows.out.filter(|out| out.dtype() == T::DTYPE).map_or(&mut *results, own),
+                        terms: rows.extra.filter(|_| is_norm).map(own),
+                    };
+                    let [shift, total] = vectorized_with(
+                        #[inline(always)]
+                        |fused| operands.apply(rows.function, T::of(rows.eps), fused),
                     );
+                    if let Some(out) = rows.out.filter(|out| out.dtype() != T::DTYPE) {
+                        Cast::new(out.dtype(), T::DTYPE).run(
+                            Run::dense(address(out, row * len)),
+                            Run::dense(results.as_ptr()),
+                            len,
+                        );
+                    }
+                    if let Some(extra) = rows.extra.filter(|_| !is_norm) {
+                        address(extra, row).cast::<T>().write(shift);
+                        address(extra, count + row).cast::<T>().write(total.ln());
+                    }
                 }
-                if let Some(extra) = rows.extra.filter(|_| !is_norm) {
-                    address(extra, row).cast::<T>().write(shift);
-                    address(extra, count + row).cast::<T>().write(total.ln());
-                }
-            }
-            Ok(())
-        })
+                Ok(())
+            },
+        )
     })
 }
 

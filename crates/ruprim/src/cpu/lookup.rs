@@ -3,7 +3,7 @@
 use std::ops::{Range, RangeInclusive};
 
 use ruda_core::{Axes, Axis, Result, c128, offsets_at, piece, step_count};
-use ruda_cpu::{num_threads, try_parallel_for};
+use ruda_cpu::{copy_run, num_threads, try_parallel_for};
 use ruda_tensor::{Tensor, cpu::TASK_BYTES};
 
 use super::number::Number;
@@ -14,6 +14,7 @@ use crate::{
 
 /// From this length on, a row takes long enough for every thread to read every index.
 const SHARED_ROW: usize = 16;
+const SHORT_ROW: usize = 256;
 
 pub(crate) fn check_range(values: &Tensor, range: RangeInclusive<i64>, fault: Fault) -> Result<()> {
     [Reduction::Min, Reduction::Max].into_iter().try_for_each(|reduction| {
@@ -112,12 +113,22 @@ macro_rules! with_bits {
 }
 
 pub(crate) fn gather(lookup: &Lookup, out: &Tensor) -> Result<()> {
-    let (walk, each) = (Walk::new(lookup, out), TASK_BYTES / 16);
-    try_parallel_for(out.size().div_ceil(each), |task| {
-        let steps = piece(task, each, out.size());
+    let mut walk = Walk::new(lookup, out);
+    // A short row moves as one element does.
+    let row = match walk.axes[..] {
+        [_, .., Axis { len: len @ ..=SHORT_ROW, strides: [1, 1, 0] }] => len,
+        _ => 1,
+    };
+    walk.axes.truncate(walk.axes.len() - usize::from(row > 1));
+    let (count, each) = (out.size() / row, TASK_BYTES / (row * out.dtype().size()).max(16));
+    try_parallel_for(count.div_ceil(each), |task| {
+        let steps = piece(task, each, count);
         // SAFETY: the types are the tensors', the walk checks each index, and each task has its own part of `out`.
         with_bits!(lookup, T, I => unsafe {
-            walk.run::<T, I>(steps, |_| true, |to, from| to.write_unaligned(from.read_unaligned()))
+            match row {
+                1 => walk.run::<T, I>(steps, |_| true, |to, from| to.write_unaligned(from.read_unaligned())),
+                _ => walk.run::<T, I>(steps, |_| true, |to, from| copy_run(to.cast(), from.cast(), row * size_of::<T>())),
+            }
         })
     })
 }

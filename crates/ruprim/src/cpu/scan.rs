@@ -26,8 +26,8 @@ use crate::{job::Workspace, reduce::Fold, scan::Problem};
 /// The steps in a piece, and the most lanes that are scanned side by side.
 const PIECE: usize = 8 << 10;
 const WIDEST: usize = 2048;
-/// Shorter lanes go side by side however they lie.
-const SHORT_LANE: usize = 32;
+/// Threads that shared fewer lanes would fight over their cache lines.
+const NARROWEST: usize = 64;
 const TASK_ELEMENTS: usize = 32 << 10;
 /// With this many lanes, the threads have enough to share without sharing a lane.
 const ENOUGH_LANES: usize = 64;
@@ -37,18 +37,18 @@ const SECOND_BUFFER: usize = PIECE * 16 + 1088;
 /// One element of any dtype.
 type Total = [u64; 2];
 
-/// A fold's loops for one dtype. Each takes a target, a source and their length.
+/// A fold's loops for one dtype. Each takes a target, a source and their size.
 #[derive(Clone, Copy)]
 struct Scanning {
     input: DType,
     state: DType,
     identity: Total,
-    /// Scans a run by itself.
-    scan: unsafe fn(*mut u8, *const u8, usize),
+    /// Scans each of the dense rows by itself.
+    scan: unsafe fn([Block; 2], [usize; 2]),
     /// Puts a total before each element.
     join: unsafe fn(*mut u8, *const u8, usize, &Total),
-    /// Puts its own state before each element.
-    advance: unsafe fn(*mut u8, *const u8, usize, *const u8),
+    /// Scans down the columns of dense rows, from the totals before the first.
+    advance: unsafe fn([Block; 2], [usize; 2], Option<*mut u8>),
 }
 
 impl Scanning {
@@ -67,8 +67,12 @@ impl Scanning {
             input,
             state: T::DTYPE,
             identity: F::START.to_scalar().to_bits(T::DTYPE),
-            // SAFETY: the caller gives disjoint runs of this many `T`.
-            scan: |to, from, len| unsafe { scan_run::<T, F>(elements(to as _, 0..len), shared(from as _, 0..len)) },
+            scan: |blocks, [rows, len]| {
+                for [to, from] in (0..rows).map(|row| blocks.map(|block| block.row(row).start)) {
+                    // SAFETY: the caller gives disjoint runs of this many `T`.
+                    unsafe { scan_run::<T, F>(elements(to as _, 0..len), shared(from as _, 0..len)) };
+                }
+            },
             // SAFETY: likewise, and a total that starts with a `T`.
             join: |to, from, len, total| unsafe {
                 let (total, pairs) = (
@@ -81,19 +85,31 @@ impl Scanning {
                 );
             },
             // SAFETY: likewise.
-            advance: |to, from, len, states| unsafe {
-                let pairs = shared(states as _, 0..len).iter().zip(shared(from as _, 0..len));
-                let steps = elements(to as _, 0..len).iter_mut().zip(pairs);
+            advance: |blocks, [rows, len], mut before| unsafe {
                 streamed(
                     #[inline(always)]
-                    move || steps.for_each(|(to, (&state, &x))| *to = F::merge(state, x)),
+                    move || {
+                        for [to, from] in (0..rows).map(|row| blocks.map(|block| block.row(row).start)) {
+                            let (totals, values) = (elements(to as _, 0..len), shared(from as _, 0..len));
+                            match before.replace(to) {
+                                Some(before) => merge_runs::<T, F>(totals, shared(before as _, 0..len), values),
+                                None => totals.copy_from_slice(values),
+                            }
+                        }
+                    },
                 );
             },
         }
     }
 }
 
+#[inline(always)]
+fn merge_runs<T: Number, F: Folder<State = T>>(target: &mut [T], firsts: &[T], seconds: &[T]) {
+    target.iter_mut().zip(firsts.iter().zip(seconds)).for_each(|(to, (&a, &b))| *to = F::merge(a, b));
+}
+
 /// The runs are not empty.
+#[inline(always)]
 fn scan_run<T: Number, F: Folder<State = T>>(target: &mut [T], source: &[T]) {
     let mut total = source[0];
     target[0] = total;
@@ -173,15 +189,36 @@ impl Job<'_> {
         }
     }
 
-    /// The first row of a block, dense and in the dtype that the loops read.
+    /// A block that fits a buffer, with dense rows and in the dtype that the loops read.
     #[inline]
-    unsafe fn fetch(&self, row: Block, len: usize, buffer: *mut u8) -> *const u8 {
-        if row.dtype == self.scanning.input && row.strides[1] == 1 {
-            return row.start;
+    unsafe fn fetch(&self, block: Block, shape: [usize; 2], buffer: *mut u8) -> Block {
+        if block.dtype == self.scanning.input && block.strides[1] == 1 {
+            return block;
         }
-        // SAFETY: the row is valid, and fits the buffer.
-        unsafe { Block::dense(buffer, self.scanning.input, len).assign(row, [1, len]) };
-        buffer
+        let dense = Block::dense(buffer, self.scanning.input, shape[1]);
+        // SAFETY: the block is valid, and fits the buffer.
+        unsafe { dense.assign(block, shape) };
+        dense
+    }
+
+    /// Shows such a target and source to one of the loops, through buffers if it cannot take them as they are.
+    #[inline]
+    unsafe fn staged(
+        &self,
+        [target, source]: [Block; 2],
+        shape: [usize; 2],
+        scratch: *mut u8,
+        run: impl FnOnce([Block; 2]),
+    ) {
+        let is_direct = target.dtype == self.scanning.state && target.strides[1] == 1;
+        let totals = Block::dense(scratch.wrapping_add(SECOND_BUFFER), self.scanning.state, shape[1]);
+        // SAFETY: by the contract.
+        unsafe {
+            run([if is_direct { target } else { totals }, self.fetch(source, shape, scratch)]);
+            if !is_direct {
+                target.assign(totals, shape);
+            }
+        }
     }
 
     /// Scans one piece of the first lane. `chain` trades its own total for that of the pieces before, if there are any.
@@ -199,7 +236,7 @@ impl Job<'_> {
         let mut totals = if direct && index == 0 { target.start } else { spare };
         // SAFETY: by the contract; a piece fits a buffer.
         unsafe {
-            scan(totals, self.fetch(source, len, scratch), len);
+            scan([Block::dense(totals, state, len), self.fetch(source, [1, len], scratch)], [1, len]);
             if lane.steps > PIECE {
                 let mut own = Total::default();
                 own.as_mut_ptr()
@@ -229,6 +266,14 @@ impl Job<'_> {
 
     /// Scans the lanes one after another.
     unsafe fn along(&self, lanes: Lanes, scratch: *mut u8) {
+        if (1..=PIECE).contains(&lanes.steps) {
+            for some in pieces(0..lanes.count, PIECE / lanes.steps) {
+                let (Lanes { source, target, .. }, shape) = (lanes.from(0, some.start), [some.len(), lanes.steps]);
+                // SAFETY: by the contract; these lanes fit a buffer.
+                unsafe { self.staged([target, source], shape, scratch, |blocks| (self.scanning.scan)(blocks, shape)) };
+            }
+            return;
+        }
         for lane in (0..lanes.count).map(|lane| lanes.from(0, lane)) {
             let mut total = None;
             for index in 0..lanes.steps.div_ceil(PIECE) {
@@ -240,35 +285,21 @@ impl Job<'_> {
 
     /// Scans up to [`WIDEST`] lanes side by side, as many steps at a time as fill a buffer.
     unsafe fn across(&self, lanes: Lanes, scratch: *mut u8) {
-        let (Scanning { input, state, advance, .. }, count, mut before) = (self.scanning, lanes.count, None);
-        for steps in pieces(0..lanes.steps, PIECE / count) {
-            let Lanes { source, target, .. } = lanes.from(1, steps.start);
-            let (source, target, shape) = (source.transposed(), target.transposed(), [steps.len(), count]);
-            let staged = |block: Block, dtype, buffer| {
-                if block.dtype == dtype && block.strides[1] == 1 { block } else { Block::dense(buffer, dtype, count) }
-            };
-            let (values, totals) =
-                (staged(source, input, scratch), staged(target, state, scratch.wrapping_add(SECOND_BUFFER)));
-            // SAFETY: by the contract. A buffer has several rows, so the last one's totals outlive the next one's.
+        let mut before = None;
+        for steps in pieces(0..lanes.steps, PIECE / lanes.count) {
+            let (Lanes { source, target, .. }, shape) = (lanes.from(1, steps.start), [steps.len(), lanes.count]);
+            // SAFETY: by the contract. A buffer has several rows, so the last totals are read before they are replaced.
             unsafe {
-                if values.start != source.start {
-                    values.assign(source, shape);
-                }
-                for [to, from] in (0..steps.len()).map(|step| [totals, values].map(|block| block.row(step).start)) {
-                    match before.replace(to) {
-                        Some(before) => advance(to, from, count, before),
-                        None => to.copy_from_nonoverlapping(from, count * state.size()),
-                    }
-                }
-                if totals.start != target.start {
-                    target.assign(totals, shape);
-                }
+                self.staged([target, source].map(Block::transposed), shape, scratch, |blocks| {
+                    (self.scanning.advance)(blocks, shape, before.replace(blocks[0].row(steps.len() - 1).start));
+                });
             }
         }
     }
 
-    fn goes_across(&self, steps: usize) -> bool {
-        self.inner.len >= 8 && (steps < SHORT_LANE || self.inner.strides[1] < self.problem.steps.strides[1])
+    fn goes_across(&self) -> bool {
+        let lie_side_by_side = self.inner.strides[0] == 1 || self.inner.strides[1] < self.problem.steps.strides[1];
+        self.inner.len >= 8 && lie_side_by_side
     }
 
     /// Scans tile `index` of those that are `width` lanes wide.
@@ -281,13 +312,13 @@ impl Job<'_> {
         // SAFETY: by the contract.
         unsafe {
             self.write_identities(lanes);
-            if self.goes_across(all.steps) { self.across(lanes, scratch) } else { self.along(lanes, scratch) }
+            if self.goes_across() { self.across(lanes, scratch) } else { self.along(lanes, scratch) }
         }
     }
 
     /// Scans some steps of every lane, on every thread.
     fn run(&self, first: usize, steps: usize) -> Result<()> {
-        let (all, across) = (self.lanes(first, steps), self.goes_across(self.lanes(first, steps).steps));
+        let (all, across) = (self.lanes(first, steps), self.goes_across());
         let (count, outer) = (all.count, step_count(&self.outer));
         if !across && all.steps > 2 * PIECE && count * outer < ENOUGH_LANES {
             return self.run_chained(first, steps);
@@ -296,8 +327,11 @@ impl Job<'_> {
         let shared_out = count.div_ceil(num_threads()?.div_ceil(outer)).next_multiple_of(16);
         // Lanes that are turned on the way are turned whole.
         let widest = if self.inner.strides[1] == 1 { WIDEST } else { (PIECE / steps).clamp(16, WIDEST) };
-        let width =
-            if across { shared_out.max(TASK_ELEMENTS / steps).min(widest) } else { (TASK_ELEMENTS / steps).max(1) };
+        let width = if across {
+            shared_out.max(TASK_ELEMENTS / steps).max(NARROWEST).min(widest)
+        } else {
+            (TASK_ELEMENTS / steps).max(1)
+        };
         let (tiles, group) = (outer * count.div_ceil(width), (TASK_ELEMENTS / (width.min(count) * steps)).max(1));
         try_parallel_for(tiles.div_ceil(group), |task| {
             let all = self.lanes(first, steps);

@@ -23,12 +23,17 @@ use crate::{
 
 /// The fewest sums that get their biases at a time, where pixels have few.
 const BIAS_RUN: usize = 128;
+/// With more features in a group, a product pays for gathering its windows.
+const PLANE_FEATURES: usize = 12;
 
 /// The best first.
 pub(crate) fn configs(problem: &Correlation, is_packed: bool) -> Vec<Config> {
     let (geometry, pays_from) = (problem.geometry(), winograd::PAYS_FROM_TILES[usize::from(is_packed)]);
     let tiles = winograd::suits(&geometry, problem.x).then(|| winograd::tiles(&geometry, problem.x));
+    let has_planes = !is_packed && geometry.features <= PLANE_FEATURES && planes::suits(problem);
     match tiles {
+        _ if has_planes && is_depthwise(&geometry) => vec![Config::Planes, Config::Depthwise, Config::Patches],
+        _ if has_planes => vec![Config::Planes, Config::Patches],
         _ if is_depthwise(&geometry) => vec![Config::Depthwise, Config::Patches],
         // bfloat16 has instructions of its own, which the transforms would lose.
         Some(tiles) if tiles >= pays_from && problem.x.dtype() != DType::BF16 => {
@@ -59,7 +64,7 @@ fn correlate_as<T: Wide>(problem: &Correlation, config: Config, out: &Tensor) ->
         activation: problem.activation,
     };
     match config {
-        Config::Depthwise if planes::suits(problem, out) => planes::correlate(problem, &results),
+        Config::Planes if planes::suits(problem) => planes::correlate(problem, &results),
         Config::Depthwise => depthwise::correlate(problem, &results),
         Config::Winograd if winograd::correlate(problem, &results)? => Ok(()),
         Config::Winograd => match problem.panels.map(winograd::untransformed).transpose()? {

@@ -4,7 +4,7 @@ use std::{ops::Range, ptr};
 
 use rublas::{arrays::shaped, multiply_blocks};
 use ruda_core::{Result, piece, pieces};
-use ruda_cpu::{free_threads, try_parallel_for};
+use ruda_cpu::{copy_run, free_threads, try_parallel_for};
 use ruda_tensor::{Tensor, cpu::Block};
 use ruprim::{Reduce, Reduction};
 
@@ -114,7 +114,7 @@ impl<'a> Patches<'a> {
             unsafe {
                 if let (Some(corner), Some(_)) = (at([0; 3]), at(last)) {
                     for (offset, columns) in &columns.merged {
-                        copy_run(source(corner, *offset), row.add(columns.start * size), columns.len() * size);
+                        copy_run(row.add(columns.start * size), source(corner, *offset), columns.len() * size);
                     }
                     continue;
                 }
@@ -158,21 +158,6 @@ fn input_pixel(geometry: &Geometry, lens: [usize; 3], place: [usize; 4], tap: [u
     (0..3).try_fold(place[0], |pixel, axis| {
         Some(pixel * lens[axis] + geometry.windows[axis].input_within(lens[axis], place[axis + 1], tap[axis])?)
     })
-}
-
-/// For the short runs of an image's first layer, a call of `memcpy` would cost more than the copy.
-#[inline(always)]
-unsafe fn copy_run(source: *const u8, target: *mut u8, bytes: usize) {
-    // SAFETY: the caller has both runs, which are apart; the pieces lie within them.
-    unsafe {
-        if !(16..=128).contains(&bytes) {
-            return ptr::copy_nonoverlapping(source, target, bytes);
-        }
-        for piece in 0..bytes.div_ceil(16) {
-            let at = (16 * piece).min(bytes - 16);
-            target.add(at).cast::<u128>().write_unaligned(source.add(at).cast::<u128>().read_unaligned());
-        }
-    }
 }
 
 /// One matrix of a stack, from a row and a column on.

@@ -1,6 +1,7 @@
-//! Depthwise convolutions of channels-first images, with strides of one. A vector's lanes are neighbouring pixels.
+//! Convolutions of channels-first images whose groups have few features. A vector's lanes are neighbouring pixels.
 //!
-//! A band of a plane is copied with its padding, so that each tap is one offset for all the band's results.
+//! A band of each plane is copied with its padding, and apart for each phase of the stride, so that each tap is one
+//! offset for all the band's results.
 
 use std::ops::Range;
 
@@ -11,7 +12,7 @@ use ruda_tensor::{Tensor, cpu::Block};
 
 use super::{Results, taps};
 use crate::{
-    conv::Correlation,
+    conv::{Correlation, Geometry},
     cpu::{
         Wide,
         buffers::{as_rows, with_buffers},
@@ -21,21 +22,21 @@ use crate::{
 const BAND_ELEMENTS: usize = 1 << 12;
 /// The results whose sums are in registers together.
 const RUN: usize = 48;
-/// Shorter lines cost more to copy than whole images do to transpose.
-const SHORTEST_LINE: usize = 20;
+/// A line with fewer products than this costs more to copy than whole images do to transpose.
+const LEAST_LINE_PRODUCTS: usize = 180;
+const MOST_CHANNELS: usize = 32;
 
-/// From a window's first tap to its last.
+/// The steps of a phase that lie between a window's first tap and its last.
 fn reach(window: Window) -> usize {
-    (window.taps - 1) * window.dilation
+    (window.taps - 1) * window.dilation / window.stride
 }
 
-/// For a depthwise problem.
-pub(super) fn suits(problem: &Correlation, out: &Tensor) -> bool {
-    let [depths, heights, widths] = problem.windows;
-    let is_plain = |window: Window| window.stride == 1 && reach(window) < window.outputs;
-    let is_flat = depths == Window::identity(1) && problem.residual.is_none();
-    let has_lines = [problem.x, out].iter().all(|images| images.strides()[4] == 1) && widths.outputs >= SHORTEST_LINE;
-    is_flat && has_lines && is_plain(heights) && is_plain(widths)
+pub(super) fn suits(problem: &Correlation) -> bool {
+    let (geometry, [depths, heights, widths]) = (problem.geometry(), problem.windows);
+    let is_plain = |window: Window| window.stride <= window.taps.min(2) && reach(window) < window.outputs;
+    let is_flat = depths == Window::identity(1) && problem.x.shape()[2] == 1 && problem.residual.is_none();
+    let has_lines = problem.x.strides()[4] == 1 && widths.outputs * geometry.taps() >= LEAST_LINE_PRODUCTS;
+    is_flat && has_lines && is_plain(heights) && is_plain(widths) && geometry.channels <= MOST_CHANNELS
 }
 
 fn plane(images: &Tensor, image: usize, channel: usize) -> Block {
@@ -44,10 +45,12 @@ fn plane(images: &Tensor, image: usize, channel: usize) -> Block {
         .offset(image as isize * strides[0] + channel as isize * strides[1])
 }
 
-/// The inputs that some results' windows span, and the padding before them.
-fn span(window: Window, len: usize, outputs: Range<usize>) -> (Range<usize>, usize) {
-    let [first, end] = [window.input(outputs.start, 0), window.input(outputs.end, window.taps - 1)];
-    (first.clamp(0, len as isize) as usize..end.clamp(0, len as isize) as usize, (-first).max(0) as usize)
+/// What some results' windows span of one phase: its first input, and the steps of the band that are not padding.
+fn span(window: Window, len: usize, outputs: Range<usize>, phase: usize) -> (isize, Range<usize>) {
+    let corner = window.input(outputs.start, 0) + phase as isize;
+    let steps_before =
+        |input: isize| ((input - corner).max(0) as usize).div_ceil(window.stride).min(outputs.len() + reach(window));
+    (corner + (steps_before(0) * window.stride) as isize, steps_before(0)..steps_before(len as isize))
 }
 
 #[inline(always)]
@@ -65,40 +68,52 @@ fn sum<T: Wide>(fused: MultiplyAdd, results: &mut [T], padded: &[T], offsets: &[
 }
 
 pub(super) fn correlate<T: Wide>(problem: &Correlation, results: &Results<T>) -> Result<()> {
-    let (geometry, x, out, [_, heights, widths]) =
-        (problem.geometry(), problem.x, results.pixels.images, problem.windows);
-    let (weights, pitch, features) = (problem.weight.to_vec::<T>()?, widths.outputs + reach(widths), out.shape()[1]);
-    let offsets = Vec::from_iter(taps(&geometry).map(|[_, y, x]| y * heights.dilation * pitch + x * widths.dilation));
-    let height = (BAND_ELEMENTS / pitch).max(2 * reach(heights)).clamp(1, heights.outputs);
+    let geometry @ Geometry { groups, features, channels, windows: [_, heights, widths] } = problem.geometry();
+    let (x, out, weights) = (problem.x, results.pixels.images, problem.weight.to_vec::<T>()?);
+    let (pitch, phases) = (widths.outputs + reach(widths), heights.stride * widths.stride);
+    let height = (BAND_ELEMENTS / (pitch * phases * channels)).max(2 * reach(heights)).clamp(1, heights.outputs);
     let (bands, room) = (heights.outputs.div_ceil(height), (height * pitch).next_multiple_of(RUN));
-    let (columns, left) = span(widths, x.shape()[4], 0..widths.outputs);
-    try_parallel_ranges(out.shape()[0] * features * bands, 2 * BAND_ELEMENTS / room, |own| {
-        with_buffers::<T, 2>([room, room + offsets[offsets.len() - 1]], |[sums, padded]| {
+    let band_len = room + reach(heights) * pitch + reach(widths);
+    let offset = |channel: usize, [_, down, along]: [usize; 3]| {
+        let (down, along) = (down * heights.dilation, along * widths.dilation);
+        let phase = down % heights.stride * widths.stride + along % widths.stride;
+        (channel * phases + phase) * band_len + down / heights.stride * pitch + along / widths.stride
+    };
+    let offsets = Vec::from_iter((0..channels).flat_map(|own| taps(&geometry).map(move |tap| offset(own, tap))));
+    try_parallel_ranges(out.shape()[0] * groups * bands, 2 * BAND_ELEMENTS / (room * channels * features), |own| {
+        with_buffers::<T, 2>([room, channels * phases * band_len], |[sums, padded]| {
             for tile in own {
-                let (image, feature) = (tile / bands / features, tile / bands % features);
+                let (image, group) = (tile / bands / groups, tile / bands % groups);
                 let rows = piece(tile % bands, height, heights.outputs);
-                let (lines, above) = span(heights, x.shape()[3], rows.clone());
                 padded.fill(T::zero());
-                if !lines.is_empty() && !columns.is_empty() {
-                    let source = plane(x, image, feature / geometry.features);
-                    let source = source.offset(lines.start as isize * source.strides[0] + columns.start as isize);
-                    let target = as_rows(&mut padded[above * pitch + left..], pitch);
-                    // SAFETY: the spans are within the plane, and within what the band's windows reach.
+                for (index, band) in padded.chunks_exact_mut(band_len).enumerate() {
+                    let (top, lines) = span(heights, x.shape()[3], rows.clone(), index % phases / widths.stride);
+                    let (left, columns) = span(widths, x.shape()[4], 0..widths.outputs, index % widths.stride);
+                    if lines.is_empty() || columns.is_empty() {
+                        continue;
+                    }
+                    let whole = plane(x, image, group * channels + index / phases);
+                    let strides = [whole.strides[0] * heights.stride as isize, widths.stride as isize];
+                    let source = Block { strides, ..whole.offset(top * whole.strides[0] + left) };
+                    let target = as_rows(&mut band[lines.start * pitch + columns.start..], pitch);
+                    // SAFETY: the spans are within the plane, and within the band.
                     unsafe { target.assign(source, [lines.len(), columns.len()]) };
                 }
                 let sums = &mut sums[..(rows.len() * pitch).next_multiple_of(RUN)];
-                vectorized_with(
-                    #[inline(always)]
-                    |fused| {
-                        sum(fused, sums, padded, &offsets, &weights[feature * offsets.len()..]);
-                        let bias = results.bias[feature];
-                        results.activate(sums, [], |sum, []| sum + bias);
-                    },
-                );
-                let target = plane(out, image, feature);
-                let target = target.offset(rows.start as isize * target.strides[0]);
-                // SAFETY: only this task has this band.
-                unsafe { target.assign(as_rows(sums, pitch), [rows.len(), widths.outputs]) };
+                for feature in group * features..(group + 1) * features {
+                    vectorized_with(
+                        #[inline(always)]
+                        |fused| {
+                            sum(fused, sums, padded, &offsets, &weights[feature * offsets.len()..]);
+                            let bias = results.bias[feature];
+                            results.activate(sums, [], |sum, []| sum + bias);
+                        },
+                    );
+                    let target = plane(out, image, feature);
+                    let target = target.offset(rows.start as isize * target.strides[0]);
+                    // SAFETY: only this task has this band.
+                    unsafe { target.assign(as_rows(sums, pitch), [rows.len(), widths.outputs]) };
+                }
             }
             Ok(())
         })

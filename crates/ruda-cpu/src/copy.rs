@@ -1,6 +1,32 @@
-//! Writing memory without first reading it into the cache.
+//! The copies that `memcpy` is slow at: short ones, and those whose target will not stay in the cache.
 
 use std::ptr;
+
+/// Copies bytes, with no call if they are few. The last move overlaps the one before.
+///
+/// # Safety
+/// As for [`ptr::copy_nonoverlapping`].
+#[inline(always)]
+pub unsafe fn copy_run(target: *mut u8, source: *const u8, bytes: usize) {
+    #[inline(always)]
+    unsafe fn moves<const N: usize>(target: *mut u8, source: *const u8, bytes: usize, count: usize) {
+        for at in (0..count).map(|index| (index * N).min(bytes - N)) {
+            // SAFETY: the move lies within the caller's runs.
+            unsafe { target.add(at).cast::<[u8; N]>().write(source.add(at).cast::<[u8; N]>().read()) };
+        }
+    }
+    // SAFETY: by the contract.
+    unsafe {
+        match bytes {
+            2..4 => moves::<2>(target, source, bytes, 2),
+            4..8 => moves::<4>(target, source, bytes, 2),
+            8..16 => moves::<8>(target, source, bytes, 2),
+            16..32 => moves::<16>(target, source, bytes, 2),
+            32..=1024 => moves::<32>(target, source, bytes, bytes.div_ceil(32)),
+            _ => ptr::copy_nonoverlapping(source, target, bytes),
+        }
+    }
+}
 
 /// Copies bytes, whose whole cache lines go straight to memory. [`publish_copies`] must follow.
 ///
