@@ -48,16 +48,17 @@ impl Correlation<'_> {
         let is_whole = self.windows.iter().all(|window| window.taps.is_multiple_of(window.stride));
         let is_narrow = phases.saturating_mul(weight.shape()[1]) <= NARROW_FEATURES;
         let is_plain = self.windows.iter().all(|window| window.dilation == 1) && weight.shape()[2] > 1;
-        let work = out.size().saturating_mul(weight.size() / out.shape()[1]);
+        let (backend, work) = (out.device().backend(), out.size().saturating_mul(weight.size() / out.shape()[1]));
         let is_brief = work <= if out.dtype().size() == 2 { BRIEF_WORK } else { BRIEF_WORK / 10 };
-        if phases > 1 && is_brief && weight.shape()[2] > 1 && out.device().backend() == Backend::Cuda {
+        // With more padding than a window reaches, most of the zeros would be cropped away.
+        let is_snug = self.windows.iter().all(|window| window.before as usize <= (window.taps - 1) * window.dilation);
+        if phases > 1 && is_brief && is_snug && weight.shape()[2] > 1 && backend == Backend::Cuda {
             return Correlation { weight: &weight, ..*self }.spread_among_zeros(out);
         }
         if phases > 1 && is_plain && (is_narrow || (is_whole && phases > 4)) {
             return Correlation { weight: &weight, ..*self }.spread_at_once(out);
         }
-        let is_cpu = out.device().backend() == Backend::Cpu;
-        if phases > 1 && is_cpu && out.strides()[1] != 1 && out.shape()[1] >= 8 {
+        if phases > 1 && backend == Backend::Cpu && out.strides()[1] != 1 && out.shape()[1] >= 8 {
             // Each phase would turn the images for itself, and scatter its results.
             let turned = new_images([0, 1, 2, 3, 4].map(|axis| out.shape()[axis]), out.dtype(), out.device(), true)?;
             Correlation { x: &by_pixel(self.x, out.dtype())?.moved(4, 1), ..*self }.spread(&turned)?;
@@ -68,7 +69,7 @@ impl Correlation<'_> {
         }
         // On the CPU, each phase would otherwise comb the whole weight for its few taps.
         let by_tap = || dense(&weight.transpose(&[0, 3, 4, 5, 2, 1])?, weight.dtype())?.transpose(&[0, 5, 4, 1, 2, 3]);
-        let weight = if is_cpu && phases > 1 { by_tap()? } else { weight };
+        let weight = if phases > 1 && backend == Backend::Cpu { by_tap()? } else { weight };
         let [depths, heights, widths] = [0, 1, 2].map(|axis| {
             let own = |start| Some((every(strides[axis], start), phase(self.windows[axis], lens[axis], start)?));
             (0..strides[axis].min(lens[axis])).filter_map(own).collect::<Vec<_>>()
