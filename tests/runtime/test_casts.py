@@ -36,6 +36,13 @@ def test_every_half_value_widens_and_comes_back(device, dtype):
         np.testing.assert_array_equal(wide.astype(dtype).numpy().astype("float32"), values.astype("float32"))
 
 
+def test_halves_of_every_short_length(torch_device):
+    for length in range(1, 50):
+        values = random((length,), "float32")
+        halves = place(values, torch_device).astype("float16")
+        np.testing.assert_array_equal(halves.astype("float32").numpy(), values.astype("float16").astype("float32"))
+
+
 def test_casts_that_numpy_leaves_undefined_agree_on_every_device(device):
     values = ruda.asarray([np.nan, 1e30, -1e30, -1.5, 300.0], device=device)
     assert values.astype("uint8").tolist() == [0, 255, 0, 255, 44]

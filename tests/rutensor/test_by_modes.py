@@ -29,6 +29,13 @@ def test_large_permutations(torch_device, rank, seed, dtype):
     assert_same(rutensor.permute(place(x, torch_device, layout), axes), x.transpose(axes))
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "float32", "int64"])
+@pytest.mark.parametrize("count", [50, 900])
+def test_permutations_within_small_blocks(torch_device, dtype, count):
+    x, axes = random((count, 3, 20, 5, 17), dtype), (0, 4, 2, 3, 1)
+    assert_same(rutensor.permute(place(x, torch_device), axes), x.transpose(axes))
+
+
 @pytest.mark.parametrize(
     ("shape", "axes"),
     [

@@ -1,6 +1,8 @@
 //! Casting one run of elements: the inner loop of every copy, and of packing in the libraries.
 
 use ruda_core::{DType, Element, bf16, with_element};
+#[cfg(target_arch = "x86_64")]
+use ruda_cpu::Isa;
 use ruda_cpu::vectorized;
 
 /// The copies of a repeated element that are written at a time.
@@ -41,9 +43,7 @@ impl Cast {
                 _ => copy::<16>,
             },
             #[cfg(target_arch = "x86_64")]
-            (F32, F16) if f16c::is_usable() => f16c::widen,
-            #[cfg(target_arch = "x86_64")]
-            (F16, F32) if f16c::is_usable() => f16c::narrow,
+            (F32, F16) | (F16, F32) if Isa::current().is_ok_and(Isa::has_avx2) => f16c::find(target),
             // Only the casts that kernels lean on are compiled for each instruction set.
             (F32, BF16) => convert_vectorized::<f32, bf16>,
             (BF16, F32) => convert_vectorized::<bf16, f32>,
@@ -116,60 +116,77 @@ unsafe fn convert_vectorized<T: Element, S: Element>(target: Run, source: Run, l
 mod f16c {
     use std::arch::x86_64::*;
 
-    use ruda_core::f16;
+    use ruda_core::{DType, f16};
 
-    use super::{Run, map};
+    use super::{Isa, Run, map};
 
-    pub(super) fn is_usable() -> bool {
-        ruda_cpu::Isa::current().is_ok_and(ruda_cpu::Isa::has_avx2)
+    const NEAREST: i32 = _MM_FROUND_TO_NEAREST_INT;
+
+    /// The loop to float16 or from it. It needs AVX2.
+    #[inline]
+    pub(super) fn find(target: DType) -> unsafe fn(Run, Run, usize) {
+        match (target, Isa::current().is_ok_and(Isa::has_avx512)) {
+            (DType::F16, true) => narrow_by_sixteens,
+            (DType::F16, false) => narrow,
+            (_, true) => widen_by_sixteens,
+            (_, false) => widen,
+        }
     }
 
-    #[target_feature(enable = "avx2,f16c")]
-    pub(super) unsafe fn widen(target: Run, source: Run, len: usize) {
+    #[target_feature(enable = "avx512f")]
+    unsafe fn widen_by_sixteens(target: Run, source: Run, len: usize) {
         // SAFETY: the runs hold `len` elements of these types.
         unsafe {
-            by_eights(
-                target,
-                source,
-                len,
-                |to: *mut f32, from: *const f16| _mm256_storeu_ps(to, _mm256_cvtph_ps(_mm_loadu_si128(from.cast()))),
-                |from| _mm_cvtss_f32(_mm_cvtph_ps(_mm_cvtsi32_si128(from.read().to_bits().into()))),
-            );
+            let vector = |to, from: *const f16| _mm512_storeu_ps(to, _mm512_cvtph_ps(_mm256_loadu_si256(from.cast())));
+            by_vectors::<_, _, 16>(target, source, len, vector).unwrap_or_else(|| widen(target, source, len));
+        }
+    }
+
+    #[target_feature(enable = "avx512f")]
+    unsafe fn narrow_by_sixteens(target: Run, source: Run, len: usize) {
+        // SAFETY: the runs hold `len` elements of these types.
+        unsafe {
+            let vector =
+                |to: *mut f16, from| _mm256_storeu_si256(to.cast(), _mm512_cvtps_ph::<NEAREST>(_mm512_loadu_ps(from)));
+            by_vectors::<_, _, 16>(target, source, len, vector).unwrap_or_else(|| narrow(target, source, len));
         }
     }
 
     #[target_feature(enable = "avx2,f16c")]
-    pub(super) unsafe fn narrow(target: Run, source: Run, len: usize) {
-        const NEAREST: i32 = _MM_FROUND_TO_NEAREST_INT;
+    unsafe fn widen(target: Run, source: Run, len: usize) {
         // SAFETY: the runs hold `len` elements of these types.
         unsafe {
-            by_eights(
-                target,
-                source,
-                len,
-                |to: *mut f16, from| _mm_storeu_si128(to.cast(), _mm256_cvtps_ph::<NEAREST>(_mm256_loadu_ps(from))),
-                |from| f16::from_bits(_mm_cvtsi128_si32(_mm_cvtps_ph::<NEAREST>(_mm_load_ss(from))) as u16),
-            );
+            let vector = |to, from: *const f16| _mm256_storeu_ps(to, _mm256_cvtph_ps(_mm_loadu_si128(from.cast())));
+            let one = |from: *const f16| _mm_cvtss_f32(_mm_cvtph_ps(_mm_cvtsi32_si128(from.read().to_bits().into())));
+            by_vectors::<_, _, 8>(target, source, len, vector).unwrap_or_else(|| map(target, source, len, one));
         }
     }
 
+    #[target_feature(enable = "avx2,f16c")]
+    unsafe fn narrow(target: Run, source: Run, len: usize) {
+        // SAFETY: the runs hold `len` elements of these types.
+        unsafe {
+            let vector =
+                |to: *mut f16, from| _mm_storeu_si128(to.cast(), _mm256_cvtps_ph::<NEAREST>(_mm256_loadu_ps(from)));
+            let one = |from| f16::from_bits(_mm_cvtsi128_si32(_mm_cvtps_ph::<NEAREST>(_mm_load_ss(from))) as u16);
+            by_vectors::<_, _, 8>(target, source, len, vector).unwrap_or_else(|| map(target, source, len, one));
+        }
+    }
+
+    /// Unless the runs have gaps, or are shorter than a vector. The last vector overlaps the one before.
     #[inline(always)]
-    unsafe fn by_eights<T: Copy, S>(
+    fn by_vectors<T, S, const LANES: usize>(
         target: Run,
         source: Run,
         len: usize,
-        eight: impl Fn(*mut T, *const S),
-        one: impl Fn(*const S) -> T,
-    ) {
-        let (to, from) = (target.start.cast::<T>(), source.start.cast::<S>());
-        // SAFETY: the runs hold `len` elements.
-        unsafe {
-            if target.stride != 1 || source.stride != 1 {
-                return map(target, source, len, one);
-            }
-            (0..len / 8).for_each(|i| eight(to.add(8 * i), from.add(8 * i)));
-            let done = len - len % 8;
-            map(Run::dense(to.add(done)), Run::dense(from.add(done)), len % 8, one);
-        }
+        vector: impl Fn(*mut T, *const S),
+    ) -> Option<()> {
+        let last = len.checked_sub(LANES).filter(|_| target.stride == 1 && source.stride == 1)?;
+        let at = |first: usize| {
+            vector(target.start.cast::<T>().wrapping_add(first), source.start.cast::<S>().wrapping_add(first))
+        };
+        (0..last.div_ceil(LANES)).for_each(|index| at(index * LANES));
+        at(last);
+        Some(())
     }
 }

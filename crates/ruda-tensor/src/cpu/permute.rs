@@ -13,6 +13,8 @@ use crate::{MAX_INPUTS, boxes::Boxes, traversal::transposed_axis};
 
 /// Less than this does not pay for the tables, unless tiles would be tiny. Then an eighth of it does.
 const LEAST_BYTES: usize = 128 << 10;
+/// Below this, a cache line that one tile leaves part of is still near for the next.
+const CACHED_BYTES: usize = 4 << 20;
 /// A target of this size does not stay in the cache.
 const STREAMED_BYTES: usize = 16 << 20;
 const BOX_BYTES: usize = 96 << 10;
@@ -26,16 +28,21 @@ pub(super) type Stage<'a> = ([DType; 2], &'a (dyn Fn([*mut u8; 1 + MAX_INPUTS], 
 
 /// The boxes, unless tiles of two axes do as well.
 pub(super) fn plan(axes: &[Axis<{ 1 + MAX_INPUTS }>], size: usize) -> Option<Boxes> {
-    let (inner, bytes) = (axes[axes.len() - 1].len, step_count(axes) * size);
-    if bytes < LEAST_BYTES / 8 {
-        return None;
-    }
-    let run = transposed_axis(axes).map_or(inner, |across| inner.min(axes[across].len));
-    if bytes < LEAST_BYTES && (run >= 8 || axes.len() < 3) {
-        return None;
-    }
-    let volume = BOX_BYTES.min(bytes / 16) / size;
-    (run * size < 2048 || bytes >= STREAMED_BYTES).then(|| Boxes::new(axes, volume))?
+    let (inner, bytes) = (axes[axes.len() - 1], step_count(axes) * size);
+    let across = transposed_axis(axes).map(|across| axes[across]);
+    let side = across.map_or(inner.len, |across| inner.len.min(across.len));
+    // A tile's run goes on into its next row, where that follows it.
+    let run = |own: Axis<_>, other: Axis<_>, at: usize| {
+        own.len * if other.strides[at] == own.len as isize { other.len } else { 1 }
+    };
+    let run = across.map_or(inner.len, |across| run(inner, across, 0).min(run(across, inner, 1)));
+    let suits_tiles = match bytes {
+        STREAMED_BYTES.. => false,
+        CACHED_BYTES.. => run * size >= 4 * LINE,
+        LEAST_BYTES.. => run * size >= 4 * LINE || side >= 8,
+        _ => run * size >= 4 * LINE || side >= 8 || axes.len() < 3 || bytes < LEAST_BYTES / 8,
+    };
+    (!suits_tiles).then(|| Boxes::new(axes, BOX_BYTES.min(bytes / 16) / size))?
 }
 
 /// # Safety
@@ -62,12 +69,16 @@ pub(super) unsafe fn run(boxes: &Boxes, places: [(usize, DType); 2], stage: Opti
 
 /// Each step's two offsets.
 fn table(loops: &[Axis<2>]) -> Vec<[isize; 2]> {
-    loops.iter().fold(vec![[0; 2]], |outer, axis| {
-        let along = |corner: [isize; 2]| {
-            (0..axis.len as isize).map(move |step| [0, 1].map(|at| corner[at] + step * axis.strides[at]))
-        };
-        outer.into_iter().flat_map(along).collect()
-    })
+    let mut table = Vec::with_capacity(step_count(loops));
+    table.push([0; 2]);
+    for axis in loops.iter().rev() {
+        let within = table.len();
+        table.resize(within * axis.len, [0; 2]);
+        for index in within..table.len() {
+            table[index] = [0, 1].map(|at| table[index - within][at] + axis.strides[at]);
+        }
+    }
+    table
 }
 
 /// How a box is written: rows that are dense in the target, each made of units that are dense in the buffer too.
@@ -84,8 +95,13 @@ impl Rows {
         let is_long = |axis: &Axis<2>| axis.strides == [1; 2] && axis.len * size >= 32;
         let unit = if is_long(&loops[loops.len() - 1]) { loops.pop().map_or(1, |axis| axis.len) } else { 1 };
         let is_row = |first: usize| loops[first].strides[0] as usize == unit * step_count(&loops[first + 1..]);
-        let (outer, inner) =
-            loops.split_at((0..loops.len()).rev().take_while(|&first| is_row(first)).last().unwrap_or(loops.len()));
+        let mut first = (0..loops.len()).rev().take_while(|&first| is_row(first)).last().unwrap_or(loops.len());
+        // Rows that are neighbours in the buffer are gathered by vectors, which is worth making them shorter.
+        let near = loops.iter().rposition(|axis| (axis.strides[1] as usize) * size < 16).filter(|_| unit == 1);
+        if let Some(near) = near.filter(|&near| step_count(&loops[near + 1..]) >= 16) {
+            first = first.max(near + 1);
+        }
+        let (outer, inner) = loops.split_at(first);
         let mut starts = table(outer);
         starts.sort_unstable_by_key(|start| start[1]);
         Self { starts, units: table(inner).iter().map(|offsets| offsets[1] as u32).collect(), unit }
