@@ -3,7 +3,7 @@
 use std::ops::{Mul, Sub};
 
 use ruda_core::{DType, Result, c64, c128};
-use ruda_cpu::{try_parallel_for, vectorized};
+use ruda_cpu::{simd::prefetch, try_parallel_for, vectorized};
 use ruda_tensor::Tensor;
 
 pub(crate) const MOST_ROWS: usize = 32;
@@ -44,9 +44,9 @@ pub(crate) fn run(a: &Tensor, x: &Tensor, unit_diagonal: bool) -> Result<()> {
 
 fn solve<T: Field, const WIDTH: usize>(a: &Tensor, x: &Tensor, unit_diagonal: bool) -> Result<()> {
     let [count, n, m] = [0, 1, 2].map(|axis| x.shape()[axis]);
-    let at = |tensor: &Tensor, index: [usize; 3]| {
-        let offset = index.iter().zip(tensor.strides()).map(|(&position, stride)| position as isize * stride).sum();
-        (tensor.address() as *mut T).wrapping_offset(offset)
+    let [a, x] = [a, x].map(|tensor| (tensor.address(), [0, 1, 2].map(|axis| tensor.strides()[axis])));
+    let at = |(address, strides): (usize, [isize; 3]), index: [usize; 3]| {
+        (address as *mut T).wrapping_offset((0..3).map(|axis| index[axis] as isize * strides[axis]).sum())
     };
     let (across, each) = (m.div_ceil(WIDTH), (TASK_ELEMENTS / (n * WIDTH)).max(1));
     try_parallel_for((count * across).div_ceil(each), |task| {
@@ -58,6 +58,7 @@ fn solve<T: Field, const WIDTH: usize>(a: &Tensor, x: &Tensor, unit_diagonal: bo
             // SAFETY: the indices are within the tensors, and only this task has these columns.
             unsafe {
                 if loaded.replace(batch) != Some(batch) {
+                    (0..n).for_each(|i| [0, i / 2, i].into_iter().for_each(|j| prefetch(at(a, [batch, i, j]))));
                     (0..n).for_each(|i| (0..=i).for_each(|j| triangle[i][j] = at(a, [batch, i, j]).read_unaligned()));
                 }
                 (0..n).for_each(|i| rows[i].as_mut_ptr().copy_from_nonoverlapping(at(x, [batch, i, first]), width));

@@ -34,8 +34,14 @@ macro_rules! with_sum {
 /// The three matrices have one shape, and no other thread uses `sums` or `out`.
 #[inline]
 pub(super) unsafe fn finish(problem: &Problem, sums: Matrix, c: Option<Matrix>, out: Matrix) {
-    // SAFETY: by the contract.
-    with_sum!(problem.sum, S => unsafe { finish_as::<S>(problem, sums, c, out) })
+    let is_one_run = |matrix: &Matrix| matrix.has_dense_rows() && matrix.row_stride == matrix.columns as isize;
+    let joins = [sums, out].iter().chain(&c).all(is_one_run);
+    let joined = |matrix: Matrix| match joins {
+        true => Matrix { rows: 1, columns: matrix.rows * matrix.columns, column_stride: 1, ..matrix },
+        false => matrix,
+    };
+    // SAFETY: by the contract; the joined rows have the same elements.
+    with_sum!(problem.sum, S => unsafe { finish_as::<S>(problem, joined(sums), c.map(joined), joined(out)) })
 }
 
 /// Whether [`finish`] only casts.

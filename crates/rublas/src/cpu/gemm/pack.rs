@@ -2,7 +2,7 @@
 //!
 //! Every function here needs its matrices readable, and room at its targets for what it writes.
 
-use std::slice;
+use std::{array, slice};
 
 use ruda_core::{DType, c64, c128};
 use ruda_cpu::{transpose, vectorized};
@@ -161,11 +161,12 @@ impl Packer {
         visit: impl Fn(*const u8, isize, usize, usize, usize, usize),
     ) {
         let (format, steps) = (self.format, lines.transposed());
-        if format.group == 1 && steps.dtype == format.dtype && steps.has_dense_rows() {
+        let is_readable = steps.dtype == format.dtype && steps.has_dense_rows();
+        if format.group == 1 && is_readable {
             return visit(steps.address as _, steps.pitch(), 0, steps.rows, 0, steps.columns);
         }
         let (cast, lanes) = (Cast::new(format.dtype, lines.dtype), format.lanes(steps.rows));
-        let pitch = STAGED_LINES * format.lane_bytes() + 64;
+        let (needed, pitch) = ((!is_readable).then_some(cast), STAGED_LINES * format.lane_bytes() + 64);
         for first_line in (0..lines.rows).step_by(STAGED_LINES) {
             let count = STAGED_LINES.min(lines.rows - first_line);
             let steps = steps.block(0..steps.rows, first_line..first_line + count);
@@ -177,8 +178,8 @@ impl Packer {
                         let (target, spare) = (self.staging.add(lane * pitch), self.staging.add(STAGED_STEPS * pitch));
                         match format.group {
                             1 => cast.run(Run::dense(target), row_of(&steps, first_lane + lane), count),
-                            2 => interleave::<u16, 2>(cast, &steps, first_lane + lane, spare, target),
-                            _ => interleave::<u8, 4>(cast, &steps, first_lane + lane, spare, target),
+                            2 => interleave::<u16, 2>(needed, &steps, first_lane + lane, spare, target),
+                            _ => interleave::<u8, 4>(needed, &steps, first_lane + lane, spare, target),
                         }
                     }
                 }
@@ -198,31 +199,32 @@ pub(super) fn row_of(matrix: &Matrix, row: usize) -> Run {
     Run { start: matrix.offset(row as isize * matrix.row_stride).address as _, stride: matrix.column_stride }
 }
 
-/// Casts the `GROUP` rows of one lane to `spare`, with zeros past the last row, and zips them into `target`.
+/// Zips the `GROUP` rows of one lane into `target`, with zeros past the last row. Those that need it go through `spare`.
 unsafe fn interleave<T: Copy + Into<u32>, const GROUP: usize>(
-    cast: Cast,
+    cast: Option<Cast>,
     steps: &Matrix,
     lane: usize,
     spare: *mut u8,
     target: *mut u8,
 ) {
-    let (count, spare) = (steps.columns, spare.cast::<T>());
+    let count = steps.columns;
     // SAFETY: `spare` and `target` each hold `count` lanes, and are disjoint.
     unsafe {
-        for (member, step) in (lane * GROUP..).take(GROUP).enumerate() {
-            let row = spare.add(member * count);
-            if step < steps.rows {
-                cast.run(Run::dense(row), row_of(steps, step), count)
-            } else {
-                row.write_bytes(0, count)
+        let rows: [*const T; GROUP] = array::from_fn(|member| {
+            let (row, step) = (spare.cast::<T>().add(member * count), lane * GROUP + member);
+            match cast {
+                _ if step >= steps.rows => row.write_bytes(0, count),
+                Some(cast) => cast.run(Run::dense(row), row_of(steps, step), count),
+                None => return row_of(steps, step).start.cast_const().cast(),
             }
-        }
+            row.cast_const()
+        });
         let lanes = slice::from_raw_parts_mut(target.cast::<u32>(), count);
         vectorized(
             #[inline(always)]
-            || {
+            move || {
                 for (index, lane) in lanes.iter_mut().enumerate() {
-                    let member = |member| spare.add(member * count + index).read().into() << (32 / GROUP * member);
+                    let member = |member: usize| rows[member].add(index).read().into() << (32 / GROUP * member);
                     *lane = (0..GROUP).map(member).fold(0, |lane, bits| lane | bits);
                 }
             },
