@@ -49,6 +49,13 @@ def assert_reduction(name, values, x, **options):
     assert (close | (np.isnan(exact) & np.isnan(widened(result)))).all()
 
 
+@pytest.mark.parametrize("name", ["sum", "var", "min", "count_nonzero"])
+def test_down_narrow_columns(torch_device, name):
+    for dtype, width in itertools.product(["float32", "float64", "int8"], [8, 10, 37, 63]):
+        values = random((2, 203, width), dtype)
+        assert_reduction(name, values, place(values, torch_device), axis=1)
+
+
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("name", ROUNDED + EXACT)
 def test_every_dtype(device, name, dtype):

@@ -137,6 +137,7 @@ impl<T: Part> Stage<T> {
 }
 
 pub(super) struct Abreast<T> {
+    n: usize,
     form: Form,
     stages: Vec<Stage<T>>,
     /// Where the stages leave each frequency.
@@ -151,7 +152,7 @@ impl<T: Part> Abreast<T> {
     pub(super) fn new(n: usize, form: Form) -> Option<Self> {
         let len = form.core_len(n);
         let is_awkward = len <= SHORT || len.is_multiple_of(5) || len.is_multiple_of(7);
-        let suits = form.is_packed(n) || (form == Form::Complex && is_awkward);
+        let suits = form.is_packed(n) || is_awkward;
         if !suits || len < 2 || 2 * VECTOR_BYTES * len > MOST_BYTES {
             return None;
         }
@@ -167,7 +168,13 @@ impl<T: Part> Abreast<T> {
             places =
                 (0..radix).flat_map(|digit| places.iter().map(move |place| place + (digit * rest) as u16)).collect();
         }
-        Some(Self { form, stages, places, turns: (0..=len / 2).map(|k| T::complex(untangler(root(k, n)))).collect() })
+        Some(Self {
+            n,
+            form,
+            stages,
+            places,
+            turns: (0..=len / 2).map(|k| T::complex(untangler(root(k, n)))).collect(),
+        })
     }
 
     /// Whether the lines are dense, and enough to fill the lanes.
@@ -196,7 +203,8 @@ impl<T: Part> Abreast<T> {
             with_scratch(|scratch| {
                 for tile in own {
                     let count = Self::LINES.min(inner.len - tile % inner.len.div_ceil(Self::LINES) * Self::LINES);
-                    let (own, shape) = (strips(tile), [count, 2 * self.places.len()]);
+                    let (own, shape) =
+                        (strips(tile), [count, if self.form == Form::Complex { 2 * self.n } else { self.n }]);
                     // The processor fetches short lines ahead by itself.
                     let upcoming = (self.places.len() > SHORT).then(|| [strips(tile + 1)[0], own[1]]);
                     let meanwhile = |turn, turns| {
@@ -227,7 +235,9 @@ impl<T: Part> Abreast<T> {
         meanwhile: impl Fn(usize, usize),
     ) {
         let (len, size, one) = (self.places.len(), size_of::<T>() as isize, T::one());
-        let [from, to] = [Form::ToReal, Form::FromReal].map(|halved| len + usize::from(self.form == halved));
+        let is_packed = self.form.is_packed(self.n);
+        let [from, to] = [Form::FromReal, Form::ToReal].map(|real| if self.form == real { 1 } else { 2 });
+        let [from, to] = [from * self.form.lens(self.n)[0], to * self.form.lens(self.n)[1]];
         // SAFETY: by the module's contract. The scratch is aligned, and holds two sets of lanes.
         unsafe {
             let [values, results] = array::from_fn(|set| {
@@ -239,14 +249,24 @@ impl<T: Part> Abreast<T> {
                 values.as_mut_ptr().cast(),
                 VECTOR_BYTES as isize,
                 count,
-                2 * from,
+                from,
             );
+            if self.form == Form::FromReal && !is_packed {
+                for k in (0..len).rev() {
+                    values[k] = Lanes { re: values.as_ptr().cast::<V>().add(k).read(), im: V::zero() };
+                }
+            }
             if pass.conjugates[0] {
                 for z in &mut *values {
                     *z = z.scaled([one, -one]);
                 }
             }
-            if self.form == Form::ToReal {
+            if self.form == Form::ToReal && !is_packed {
+                values[0].im = V::zero();
+                for k in 1..=len / 2 {
+                    values[len - k] = values[k].scaled([one, -one]);
+                }
+            } else if self.form == Form::ToReal {
                 (values[0].im, values[len].im) = (V::zero(), V::zero());
                 for (k, &turn) in self.turns.iter().enumerate() {
                     let [low, high] = values[k].untangled(values[len - k], turn);
@@ -263,13 +283,17 @@ impl<T: Part> Abreast<T> {
                     _ => stage.run::<V, 7>(&mut values[..len]),
                 }
             }
-            let [re, im] =
-                pass.scales().map(|scale| T::of(if self.form == Form::FromReal { scale / 2.0 } else { scale }));
-            if self.form == Form::FromReal {
+            let untangles = self.form == Form::FromReal && is_packed;
+            let [re, im] = pass.scales().map(|scale| T::of(if untangles { scale / 2.0 } else { scale }));
+            if untangles {
                 for (k, &turn) in self.turns.iter().enumerate() {
                     let [low, high] = [k, if k == 0 { 0 } else { len - k }].map(|k| usize::from(self.places[k]));
                     let [low, high] = values[low].untangled(values[high], turn);
                     (results[len - k], results[k]) = (high.scaled([re, -im]), low.scaled([re, im]));
+                }
+            } else if self.form == Form::ToReal && !is_packed {
+                for (k, &place) in self.places.iter().enumerate() {
+                    results.as_mut_ptr().cast::<V>().add(k).write(values[usize::from(place)].scaled([re; 2]).re);
                 }
             } else {
                 let factors = [re, if self.form == Form::ToReal { -im } else { im }];
@@ -277,14 +301,7 @@ impl<T: Part> Abreast<T> {
                     *result = values[usize::from(place)].scaled(factors);
                 }
             }
-            transpose(
-                results.as_ptr().cast(),
-                VECTOR_BYTES as isize,
-                target.start,
-                target.between * size,
-                2 * to,
-                count,
-            );
+            transpose(results.as_ptr().cast(), VECTOR_BYTES as isize, target.start, target.between * size, to, count);
         }
     }
 }

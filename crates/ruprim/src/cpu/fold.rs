@@ -11,6 +11,9 @@ use crate::reduce::Fold;
 const CACHE_LINE: usize = 64;
 /// The processor's own prefetcher stops at each page.
 const PREFETCH_DISTANCE: usize = 4096;
+/// Up to so many results side by side, a loop over them is mostly its start and its end. So they go in groups.
+const NARROW_RESULTS: usize = 63;
+const GROUP: usize = 8;
 
 /// An associative and commutative way to combine elements.
 pub(super) trait Folder: Sized {
@@ -300,6 +303,10 @@ unsafe fn across<F: Folder>(states: *mut u8, leaf: &Leaf) {
         #[inline(always)]
         move || {
             let firsts = if leaf.steps == 0 { return states.fill(F::START) } else { row(0).iter().zip(centers) };
+            if (GROUP..=NARROW_RESULTS).contains(&leaf.results) {
+                // SAFETY: by the contract.
+                return unsafe { narrow_across::<F>(states, centers, &leaf) };
+            }
             states.iter_mut().zip(firsts).for_each(|(state, (&x, &center))| *state = F::lift(x, center, position(0)));
             // A wide leaf's rows are long enough for the processor to see them coming.
             let lines =
@@ -325,6 +332,32 @@ unsafe fn across<F: Folder>(states: *mut u8, leaf: &Leaf) {
             }
         },
     );
+}
+
+/// [`across`], with a group of states at a time in registers. The leaf has a group or more, and a step or more.
+#[inline(always)]
+unsafe fn narrow_across<F: Folder>(states: &mut [F::State], centers: &[F::In], leaf: &Leaf) {
+    // The last group overlaps the one before.
+    for first in (0..leaf.results.div_ceil(GROUP)).map(|group| (group * GROUP).min(leaf.results - GROUP)) {
+        let (start, centers) = (leaf.values.cast::<F::In>().wrapping_add(first), &centers[first..][..GROUP]);
+        let row = |step: usize| start.wrapping_byte_offset(step as isize * leaf.pitch);
+        // SAFETY: by the contract.
+        let at = |step: usize, lane: usize| F::lift(unsafe { row(step).add(lane).read() }, centers[lane], 0);
+        let (mut own, grouped) = (array::from_fn::<_, GROUP, _>(|lane| at(0, lane)), (leaf.steps - 1) / 4);
+        for step in (0..grouped).map(|group| 1 + 4 * group) {
+            (step..step + 4).for_each(|step| prefetch(row(step + leaf.steps)));
+            for (lane, own) in own.iter_mut().enumerate() {
+                let pair = |step: usize| F::merge(at(step, lane), at(step + 1, lane));
+                *own = F::merge(*own, F::merge(pair(step), pair(step + 2)));
+            }
+        }
+        for step in 1 + 4 * grouped..leaf.steps {
+            for (lane, own) in own.iter_mut().enumerate() {
+                *own = F::merge(*own, at(step, lane));
+            }
+        }
+        states[first..][..GROUP].copy_from_slice(&own);
+    }
 }
 
 /// [`across`], with the values and their steps kept apart so that they fill vectors. The leaf has a step or more.

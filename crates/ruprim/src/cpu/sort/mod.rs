@@ -14,6 +14,8 @@ use crate::{job::Workspace, sort::Problem};
 
 /// The elements that a task gets. A longer row is itself shared among the threads, if they have nothing else to do.
 const TASK_ELEMENTS: usize = 16 << 10;
+/// Short rows go together, in batches that stay in the level 1 cache.
+const BATCH_ELEMENTS: usize = 2 << 10;
 
 pub(crate) fn workspace_bytes(problem: &Problem) -> Result<usize> {
     let each = match problem.dtype.size() {
@@ -44,7 +46,7 @@ pub(crate) fn sort(problem: &Problem, x: &Tensor, out: &Tensor, workspace: &Work
 /// Calls `task` on runs of whole rows, given as a range of elements.
 fn for_each_batch(problem: &Problem, task: impl Fn(std::ops::Range<usize>) -> Result<()> + Sync) -> Result<()> {
     let Problem { rows, len, .. } = *problem;
-    let batch = (TASK_ELEMENTS / len).max(1) * len;
+    let batch = (BATCH_ELEMENTS / len).max(1) * len;
     let run = |index| task(ruda_core::piece(index, batch, rows * len));
     if len > 2 * TASK_ELEMENTS && rows < 4 * ruda_cpu::num_threads()? {
         return (0..rows).try_for_each(run);

@@ -17,6 +17,8 @@ const BURST: usize = 8;
 const PREFETCH_DISTANCE: isize = 4096;
 /// The most lanes that a register has.
 const MAX_LANES: usize = 16;
+/// With no more than these, a register's load would mostly wait for the masked store of the row before.
+const FEW_WORDS: usize = 7;
 /// A shorter run is not worth another thread.
 const SHARED_FROM: usize = 16 << 10;
 
@@ -59,6 +61,10 @@ impl<W: PrimInt + Send + Sync + 'static> Word for W {
 /// Sorts on every thread, or inside a task on this one.
 #[inline]
 pub(super) fn sort<W: Word>(words: &mut [W]) -> Result<()> {
+    if words.len() <= FEW_WORDS {
+        sort_few(words);
+        return Ok(());
+    }
     let sorter = W::sorter(Isa::current()?);
     if words.len() < 2 * SHARED_FROM || num_threads()? == 1 {
         // SAFETY: the sorter is that of this processor.
@@ -85,6 +91,18 @@ pub(super) fn sort<W: Word>(words: &mut [W]) -> Result<()> {
         runs.extend(slots.into_iter().flat_map(|slot| slot.into_inner().expect("no task has panicked")));
     }
     Ok(())
+}
+
+/// An insertion sort that never stops early, and so has no branch to mispredict.
+#[inline]
+fn sort_few<W: Word>(words: &mut [W]) {
+    for next in 1..words.len() {
+        let mut moving = words[next];
+        for word in &mut words[..next] {
+            (*word, moving) = (moving.min(*word), moving.max(*word));
+        }
+        words[next] = moving;
+    }
 }
 
 /// A register of words. Every method needs its target, and pointers that are valid for the lanes that it touches.
