@@ -44,8 +44,13 @@ def workloads(device: ruda.Device) -> Iterator[Workload]:
         cases = [("bfloat16", rows, 28672, 8192, peer) for rows, peer in peers.items()]
         cases += [("bfloat16", 1, 4096, 4096, "int4"), ("bfloat16", 512, 4096, 4096, "own")]
     else:
-        peers = {1: "int4", 8: "int4", 512: "own"}
-        cases = [(dtype, rows, 11008, 4096, peer) for dtype in ("bfloat16", "float32") for rows, peer in peers.items()]
+        # For float32 rows, torch's int4 kernel is far slower than its dense product.
+        rivals = {"bfloat16": "int4", "float32": "dense"}
+        cases = [
+            (dtype, rows, 11008, 4096, "own" if rows == 512 else peer)
+            for dtype, peer in rivals.items()
+            for rows in (1, 8, 512)
+        ]
     for case in cases:
         dtype, rows, n, k, _ = case
         yield Workload(f"int4 {rows}x{n}x{k} {dtype}", device, 2 * rows * n * k, partial(contest, device, *case))

@@ -76,7 +76,9 @@ class Product:
     def torch_is_tuned(self, torch: Any, device: ruda.Device) -> bool:
         if device.type != "cpu" or self.dtype not in SOMETIMES_UNTUNED:
             return True
-        call = self.torch_peer(torch, *map(torch.from_dlpack, replace(self, m=256, n=256, k=256).operands(device)))
+        call = self.torch_peer(
+            torch, *map(torch.from_dlpack, replace(self, m=256, n=256, k=256, batch=1).operands(device))
+        )
         call()
         start = time.perf_counter()
         call()

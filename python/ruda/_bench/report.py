@@ -8,25 +8,25 @@ from pathlib import Path
 import ruda
 from ruda._bench.race import OURS, Result, Workload, optional_module
 
-COLUMNS = "{:<58} {:>8} {:>10} {:>9}  {:<6} {:>10} {:>9} {:>6}"
+COLUMNS = "{:<52} {:>8} {:>10} {:>16}  {:<11} {:>10} {:>6}"
 
 
 def heading(workload: Workload) -> str:
-    device, rate = workload.device, f"G{workload.unit}/s"
+    device = workload.device
     threads = f", {ruda.get_num_threads()} threads" if device.type == "cpu" else ""
-    titles = COLUMNS.format("workload", "error", "time", rate, "peer", "time", rate, "ratio")
+    titles = COLUMNS.format("workload", "error", "time", "rate", "peer", "time", "ratio")
     return f"\n{device}: {device.name} ({device.capabilities[-1]}{threads})\n{titles}"
 
 
 def row(result: Result) -> str:
-    def figures(name: str) -> tuple[str, str]:
+    def time(name: str) -> str:
         seconds = result.seconds[name]
-        time = f"{seconds * 1e3:.2f} ms" if seconds >= 1e-2 else f"{seconds * 1e6:.{1 if seconds > 1e-5 else 2}f} us"
-        return time, f"{result.workload.work / seconds / 1e9:.1f}"
+        return f"{seconds * 1e3:.2f} ms" if seconds >= 1e-2 else f"{seconds * 1e6:.{1 if seconds > 1e-5 else 2}f} us"
 
-    peer = result.fastest_peer
-    theirs = (peer, *figures(peer), f"{result.ratio:.2f}") if peer else ("none", "-", "-", "-")
-    return COLUMNS.format(result.workload.name, f"{result.error:.1e}", *figures(OURS), *theirs)
+    workload, peer = result.workload, result.fastest_peer
+    rate = f"{workload.work / result.seconds[OURS] / 1e9:.1f} {f'G{workload.unit}/s':<7}"
+    theirs = (peer, time(peer), f"{result.ratio:.2f}") if peer else ("none", "-", "-")
+    return COLUMNS.format(workload.name, f"{result.error:.1e}", time(OURS), rate, *theirs)
 
 
 def summary(results: Sequence[Result]) -> str:
