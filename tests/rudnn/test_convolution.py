@@ -129,7 +129,8 @@ def test_random_depthwise_geometry(torch_device, data):
     )
     assume(all(n + 2 * p > (k - 1) * d for n, k, d, p in zip(sizes, taps, dilation, padding, strict=True)))
     options = {"stride": data.draw(st.sampled_from([1, 1, 2, 3])), "dilation": dilation, "padding": padding}
-    dtype, layout = data.draw(st.sampled_from(["float32", "float64"])), data.draw(st.sampled_from([*IMAGES, *LAYOUTS]))
+    dtype = data.draw(st.sampled_from(["bfloat16", "float32", "float64"]))
+    layout = data.draw(st.sampled_from([*IMAGES, *LAYOUTS]))
     shapes = [(2, groups, *sizes), (groups * features, 1, *taps), (groups * features,)]
     arrays = [random(shape, dtype) for shape in shapes]
     assert_layer(torch_device, f"conv{len(sizes)}d", *arrays, layout=layout, groups=groups, **options)

@@ -8,7 +8,7 @@ import rudnn
 from autograd import assert_close, assert_layer, for_torch, functional, placed, torch
 from helpers import FLOATS, LAYOUTS, as_supported, assert_same, place, random
 
-WIDTHS = [1, 7, 64, 1000, 4096, 50257]
+WIDTHS = [1, 7, 29, 64, 97, 1000, 2051, 4096, 50257]
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
@@ -53,7 +53,10 @@ def test_softmaxes_of_extremes(torch_device, dtype):
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
-@pytest.mark.parametrize(("shape", "groups"), [((3, 18, 19, 23), 6), ((1, 640, 9, 9), 32), ((40, 16, 3), 16)])
+@pytest.mark.parametrize(
+    ("shape", "groups"),
+    [((3, 18, 19, 23), 6), ((1, 640, 9, 9), 32), ((40, 16, 3), 16), ((5, 3, 7, 11), 3), ((2, 8, 41, 25), 2)],
+)
 def test_group_norm_of_channels_last_images(torch_device, dtype, shape, groups):
     x, weight, bias = (random(one, dtype, seed) for seed, one in enumerate([shape, shape[1:2], shape[1:2]]))
     result = assert_layer(torch_device, "group_norm", x, groups, weight, bias, layout="channels_last")
@@ -83,9 +86,10 @@ def test_rms_norm_s_default_epsilon_is_torch_s(torch_device, dtype):
 
 
 @pytest.mark.parametrize("name", ["layer_norm", "group_norm", "batch_norm"])
-def test_a_large_mean_does_not_hide_the_variance(torch_device, name):
-    x = (4096 + np.tile([-1.0, 1.0], (2, 2, 1024))).astype(np.float32)
-    arguments = {"layer_norm": [2048], "group_norm": [2], "batch_norm": [None, None, None, None, True]}[name]
+@pytest.mark.parametrize("width", [32, 2048])
+def test_a_large_mean_does_not_hide_the_variance(torch_device, name, width):
+    x = (4096 + np.tile([-1.0, 1.0], (2, 2, width // 2))).astype(np.float32)
+    arguments = {"layer_norm": [width], "group_norm": [2], "batch_norm": [None, None, None, None, True]}[name]
     assert_close(getattr(rudnn, name)(place(x, torch_device), *arguments, eps=1e-12), x - 4096)
 
 

@@ -194,8 +194,7 @@ impl GroupNorm {
     }
 
     fn suits_pixels(x: &Tensor) -> bool {
-        let fills_vectors = x.shape()[1] >= 16 && x.size() > 0;
-        x.device() == Device::Cpu && fills_vectors && !x.is_contiguous() && x.moved(1, x.rank() - 1).is_contiguous()
+        x.device() == Device::Cpu && x.size() > 0 && !x.is_contiguous() && x.moved(1, x.rank() - 1).is_contiguous()
     }
 
     fn by_pixels(&self, x: &Tensor, parameters: [Option<&Tensor>; 2], out: Option<&Tensor>) -> Result<Tensor> {

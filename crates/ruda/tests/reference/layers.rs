@@ -14,15 +14,15 @@ fn softmax(row: &[f64]) -> Vec<f64> {
 
 #[test]
 fn rows() -> Result<()> {
-    for dtype in FLOATS {
-        let (x, values) = sample(&[5, 131], dtype, 1)?;
-        assert_close(&rudnn::softmax(&x, -1, None, None)?, &Vec::from_iter(values.chunks(131).flat_map(softmax)), 16);
-        let normalized = values.chunks(131).flat_map(|row| {
-            let mean = row.iter().sum::<f64>() / 131.0;
-            let deviation = (row.iter().map(|x| (x - mean).powi(2)).sum::<f64>() / 131.0).sqrt();
+    for (dtype, len) in FLOATS.into_iter().flat_map(|dtype| [(dtype, 21), (dtype, 131)]) {
+        let (x, values) = sample(&[5, len], dtype, 1)?;
+        assert_close(&rudnn::softmax(&x, -1, None, None)?, &Vec::from_iter(values.chunks(len).flat_map(softmax)), 16);
+        let normalized = values.chunks(len).flat_map(|row| {
+            let mean = row.iter().sum::<f64>() / len as f64;
+            let deviation = (row.iter().map(|x| (x - mean).powi(2)).sum::<f64>() / len as f64).sqrt();
             row.iter().map(move |x| (x - mean) / deviation)
         });
-        assert_close(&RowNorm::layer([131]).eps(0.0).run(&x, None, None, None)?, &Vec::from_iter(normalized), 16);
+        assert_close(&RowNorm::layer([len]).eps(0.0).run(&x, None, None, None)?, &Vec::from_iter(normalized), 16);
     }
     Ok(())
 }

@@ -56,6 +56,8 @@ fn reductions_and_scans() -> Result<()> {
                 |line: &[f64]| (0..line.len()).min_by(|&a, &b| line[a].total_cmp(&line[b])).unwrap() as f64;
             assert_close(&reduced(Reduction::ArgMin)?, &each(first_least), 0);
         }
+        let narrow: Vec<f64> = transposed(&values, 1003).chunks(1003).map(|column| column.iter().sum()).collect();
+        assert_close(&Reduce::new(Reduction::Sum, &x.reshape(&[1003, 37])?).axes(&[0]).run()?, &narrow, 0);
         let sums: Vec<_> = values.iter().scan(0.0, |sum, x| Some(*sum + x).inspect(|next| *sum = *next)).collect();
         assert_close(&Scan::new(Accumulation::Sum, &x.reshape(&[-1])?).run()?, &sums, 0);
     }
@@ -64,7 +66,7 @@ fn reductions_and_scans() -> Result<()> {
 
 #[test]
 fn sorting() -> Result<()> {
-    for (dtype, len) in FLOATS.into_iter().flat_map(|dtype| [(dtype, 13), (dtype, 20_011)]) {
+    for (dtype, len) in FLOATS.into_iter().flat_map(|dtype| [(dtype, 5), (dtype, 13), (dtype, 20_011)]) {
         let (x, values) = sample(&[len], dtype, 1)?;
         let mut order = Vec::from_iter(0..len as u64);
         order.sort_by(|&a, &b| values[b as usize].total_cmp(&values[a as usize]));

@@ -1,4 +1,4 @@
-//! Softmaxes along a short axis, or one that is not the last. A vector's lanes are neighbouring rows.
+//! Softmaxes and norms along a short axis, or one that is not the last. A vector's lanes are neighbouring rows.
 
 use ruda_core::{Result, piece};
 use ruda_cpu::{MultiplyAdd, math::decay, try_parallel_ranges, vectorized_with};
@@ -14,9 +14,11 @@ use crate::rows::{RowFunction, Rows};
 const ABREAST: usize = 32;
 const TASK_ELEMENTS: usize = 1 << 13;
 
-/// For a softmax or its logarithm, with an `out` and no `extra`.
+/// For a softmax, its logarithm, or a norm with a weight for each step. It takes no `extra`.
 pub(super) fn run<T: Wide>(rows: &Rows, out: &Tensor) -> Result<()> {
     let ([count, len], inner) = (rows.sizes(), rows.x.strides()[rows.x.rank() - 1] as usize);
+    let [weight, bias] = [rows.weight, rows.bias].map(|given| given.map(Tensor::to_vec::<T>).transpose());
+    let (weight, bias) = (weight?.unwrap_or(vec![T::one(); len]), bias?.unwrap_or(vec![T::neg_zero(); len]));
     // A tile has some of the rows of one matrix, or else all those of a few.
     let (matrices, across, together) = (count / inner, inner.div_ceil(ABREAST), (ABREAST / inner).max(1));
     try_parallel_ranges(matrices.div_ceil(together) * across, TASK_ELEMENTS / (len * ABREAST), |own| {
@@ -43,7 +45,12 @@ pub(super) fn run<T: Wide>(rows: &Rows, out: &Tensor) -> Result<()> {
                 each_matrix(rows.x, values, &|stored, staged, count| unsafe { staged.assign(stored, [len, count]) });
                 vectorized_with(
                     #[inline(always)]
-                    |fused| normalize(values.as_chunks_mut().0, rows.function, fused),
+                    |fused| match rows.function {
+                        RowFunction::Norm { centers } => {
+                            norm(values.as_chunks_mut().0, centers, T::of(rows.eps), [&weight, &bias], fused)
+                        }
+                        function => softmax(values.as_chunks_mut().0, function, fused),
+                    },
                 );
                 // SAFETY: likewise, and only this task has these rows.
                 each_matrix(out, values, &|stored, staged, count| unsafe { stored.assign(staged, [len, count]) });
@@ -54,7 +61,38 @@ pub(super) fn run<T: Wide>(rows: &Rows, out: &Tensor) -> Result<()> {
 }
 
 #[inline(always)]
-fn normalize<T: Wide>(values: &mut [[T; ABREAST]], function: RowFunction, fused: MultiplyAdd) {
+fn norm<T: Wide>(values: &mut [[T; ABREAST]], centers: bool, eps: T, [weight, bias]: [&[T]; 2], fused: MultiplyAdd) {
+    let (len, mut factors) = (T::of(values.len() as f64), [T::zero(); ABREAST]);
+    let (firsts, mut means) = (values[0], [T::zero(); ABREAST]);
+    if centers {
+        // From the first step, so that a large mean costs no digits.
+        for step in &*values {
+            for lane in 0..ABREAST {
+                means[lane] = means[lane] + (step[lane] - firsts[lane]);
+            }
+        }
+        for lane in 0..ABREAST {
+            means[lane] = firsts[lane] + means[lane] / len;
+        }
+    }
+    for step in &mut *values {
+        for lane in 0..ABREAST {
+            step[lane] = step[lane] - means[lane];
+            factors[lane] = fused.of(step[lane], step[lane], factors[lane]);
+        }
+    }
+    for factor in &mut factors {
+        *factor = (*factor / len + eps).sqrt().recip();
+    }
+    for (step, (&weight, &bias)) in values.iter_mut().zip(weight.iter().zip(bias)) {
+        for lane in 0..ABREAST {
+            step[lane] = fused.of(step[lane] * factors[lane], weight, bias);
+        }
+    }
+}
+
+#[inline(always)]
+fn softmax<T: Wide>(values: &mut [[T; ABREAST]], function: RowFunction, fused: MultiplyAdd) {
     let (mut shifts, mut totals) = ([T::neg_infinity(); ABREAST], [T::zero(); ABREAST]);
     for step in &*values {
         for lane in 0..ABREAST {

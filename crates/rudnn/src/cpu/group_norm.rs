@@ -8,9 +8,11 @@ use ruda_tensor::Tensor;
 
 use super::{Wide, buffers::with_buffers, lanes::update};
 
-/// A band of pixels stays in the cache for both passes over it. It has about so many elements, in so many pixels.
+/// A band of pixels stays in the cache for both passes over it. It has about so many elements, in so many rows.
 const BAND_ELEMENTS: usize = 1 << 13;
-const BAND_PIXELS: [usize; 2] = [32, 128];
+const BAND_ROWS: [usize; 2] = [32, 128];
+/// A row is one pixel, or as many as fit these lanes.
+const ROW_LANES: usize = 64;
 
 /// Both tensors are contiguous and `[images, pixels, channels]`, in the dtype that is computed in.
 pub(crate) struct Problem<'a> {
@@ -27,7 +29,9 @@ pub(crate) fn run(problem: &Problem) -> Result<()> {
 
 fn run_as<T: Wide>(&Problem { x, out, groups, parameters, eps }: &Problem) -> Result<()> {
     let [images, pixels, channels] = [0, 1, 2].map(|axis| x.shape()[axis]);
-    let height = (BAND_ELEMENTS / channels).clamp(BAND_PIXELS[0], BAND_PIXELS[1]).min(pixels);
+    let abreast = (ROW_LANES / channels).clamp(1, pixels);
+    let (lanes, [fewest_pixels, most_pixels]) = (abreast * channels, BAND_ROWS.map(|rows| rows * abreast));
+    let height = (BAND_ELEMENTS / channels).clamp(fewest_pixels, most_pixels).min(pixels);
     let (bands, spread, fewest) = (pixels.div_ceil(height), channels / groups, BAND_ELEMENTS / (height * channels));
     let band = |tensor: &Tensor, index: usize| {
         let rows = piece(index % bands, height, pixels);
@@ -37,20 +41,23 @@ fn run_as<T: Wide>(&Problem { x, out, groups, parameters, eps }: &Problem) -> Re
     let moments = Tensor::empty(&[images * bands, groups, 2], ruda_core::DType::F64, x.device())?;
     let of_band = |index: usize| (moments.address() as *mut [f64; 2]).wrapping_add(index * groups);
     try_parallel_ranges(images * bands, fewest, |own| {
-        with_buffers([channels; 2], |[means, squares]| {
+        with_buffers([lanes; 2], |[means, squares]| {
             for index in own {
                 // SAFETY: the band lies in `x`, and only this task has its moments.
                 let (values, moments) =
                     unsafe { (&*band(x, index), slice::from_raw_parts_mut(of_band(index), groups)) };
+                let width = lanes.min(values.len());
                 vectorized(
                     #[inline(always)]
-                    || by_channel(values, means, squares),
+                    || by_lane(values, &mut means[..width], &mut squares[..width]),
                 );
-                for (moments, (means, squares)) in
-                    moments.iter_mut().zip(means.chunks(spread).zip(squares.chunks(spread)))
-                {
-                    let parts = means.iter().zip(squares).map(|(&mean, &square)| (1.0, [mean, square].map(as_double)));
-                    *moments = pooled(parts);
+                let (rows, rest) = (values.len() / width, values.len() % width);
+                let part = |lane: usize| {
+                    ((rows + usize::from(lane < rest)) as f64, [means[lane], squares[lane]].map(as_double))
+                };
+                for (group, moments) in moments.iter_mut().enumerate() {
+                    let firsts = (group * spread..width).step_by(channels);
+                    *moments = pooled(firsts.flat_map(|first| first..first + spread).map(part));
                 }
             }
             Ok(())
@@ -69,23 +76,26 @@ fn run_as<T: Wide>(&Problem { x, out, groups, parameters, eps }: &Problem) -> Re
     })?;
     let [weight, bias] = parameters.map(|given| given.map(Tensor::to_vec::<T>).transpose());
     let (weight, bias) = (weight?.unwrap_or(vec![T::one(); channels]), bias?.unwrap_or(vec![T::zero(); channels]));
+    let bias = bias.repeat(abreast);
     try_parallel_ranges(images * bands, fewest.max(4), |own| {
-        with_buffers([channels; 2], |[means, scales]| {
+        with_buffers([lanes; 2], |[means, scales]| {
             for index in own.clone() {
                 let first = index - index % bands;
                 for group in (0..groups).filter(|_| index == own.start || index == first) {
                     // SAFETY: the image's moments are set, and nothing writes them now.
                     let [mean, variance] = unsafe { *of_band(first).add(group) };
                     let (own, factor) = (piece(group, spread, channels), T::of((variance + eps).sqrt().recip()));
-                    means[own.clone()].fill(T::of(mean));
-                    update(&mut scales[own.clone()], [&weight[own]], |_, [weight]| weight * factor);
+                    for (means, scales) in means.chunks_mut(channels).zip(scales.chunks_mut(channels)) {
+                        means[own.clone()].fill(T::of(mean));
+                        update(&mut scales[own.clone()], [&weight[own.clone()]], |_, [weight]| weight * factor);
+                    }
                 }
                 // SAFETY: the band lies in both tensors, which are apart, and only this task has its results.
                 let (values, results) = unsafe { (&*band(x, index), &mut *band(out, index)) };
                 vectorized_with(
                     #[inline(always)]
                     |fused| {
-                        for (results, values) in results.chunks_mut(channels).zip(values.chunks(channels)) {
+                        for (results, values) in results.chunks_mut(lanes).zip(values.chunks(lanes)) {
                             update(
                                 results,
                                 [values, means, scales, &bias],
@@ -105,21 +115,27 @@ fn as_double<T: Wide>(x: T) -> f64 {
     x.to_f64().unwrap_or_default()
 }
 
-/// Each channel's mean, and its mean square about that.
+/// Each lane's mean, and its mean square about that. The last row may be short.
 #[inline(always)]
-fn by_channel<T: Wide>(values: &[T], means: &mut [T], squares: &mut [T]) {
-    let (first, share) = (&values[..means.len()], T::of(means.len() as f64 / values.len() as f64));
+fn by_lane<T: Wide>(values: &[T], means: &mut [T], squares: &mut [T]) {
+    let (first, rows, rest) = (&values[..means.len()], values.len() / means.len(), values.len() % means.len());
+    let shares =
+        [(0..rest, rows + 1), (rest..means.len(), rows)].map(|(lanes, rows)| (lanes, T::of(1.0 / rows as f64)));
     means.fill(T::zero());
     squares.fill(T::zero());
-    // From the first pixel, so that a large mean costs no digits.
-    for pixel in values.chunks(first.len()) {
-        update(means, [pixel, first], |sum, [x, first]| sum + (x - first));
+    // From the first row, so that a large mean costs no digits.
+    for row in values.chunks(first.len()) {
+        update(&mut means[..row.len()], [row, first], |sum, [x, first]| sum + (x - first));
     }
-    update(means, [first], |sum, [first]| first + sum * share);
-    for pixel in values.chunks(first.len()) {
-        update(squares, [pixel, means], |sum, [x, mean]| sum + (x - mean) * (x - mean));
+    for (lanes, share) in shares.clone() {
+        update(&mut means[lanes.clone()], [&first[lanes]], |sum, [first]| first + sum * share);
     }
-    update(squares, [], |sum, []| sum * share);
+    for row in values.chunks(first.len()) {
+        update(&mut squares[..row.len()], [row, means], |sum, [x, mean]| sum + (x - mean) * (x - mean));
+    }
+    for (lanes, share) in shares {
+        update(&mut squares[lanes], [], |sum, []| sum * share);
+    }
 }
 
 /// The mean and the variance of a whole, from the size of each part and its own.

@@ -12,17 +12,20 @@ use ruda_tensor::{
 use super::{
     Wide,
     buffers::with_buffers,
-    lanes::{LANES, greatest, sum, sums, update, update_and_sum},
+    lanes::{LANES, greatest, set_and_sum, sum, sums, update},
 };
 use crate::rows::{RowFunction, Rows};
 
 const TASK_ELEMENTS: usize = 1 << 13;
 /// What starting and finishing a row costs, in elements.
 const ROW_COST: usize = 128;
+/// Up to this length, turning the rows of a norm costs less than summing the lanes of each.
+const SHORT_NORM: usize = 96;
 
 pub(crate) fn run(rows: &Rows) -> Result<()> {
     use super::columns::run as across;
-    match rows.out.filter(|_| rows.is_across) {
+    let is_plain_norm = matches!(rows.function, RowFunction::Norm { .. }) && rows.sets == 1 && rows.spread == 1;
+    match rows.out.filter(|_| rows.is_across || (is_plain_norm && rows.sizes()[1] <= SHORT_NORM)) {
         Some(out) => in_wide!(rows.x.dtype(), across(rows, out)),
         None => in_wide!(rows.x.dtype(), run_as(rows)),
     }
@@ -136,12 +139,12 @@ impl<T: Wide> Row<'_, T> {
                 let shift = Some(greatest(x))
                     .filter(|&shift| function != RowFunction::SoftmaxOrZeros || shift > T::neg_infinity());
                 let shift = shift.unwrap_or(T::zero());
-                let total = update_and_sum(
+                let total = set_and_sum(
                     out,
                     [x],
                     upcoming,
                     #[inline(always)]
-                    |_, [x]| decay(x - shift, fused),
+                    |[x]| decay(x - shift, fused),
                 );
                 if function == RowFunction::LogSoftmax {
                     let logarithm = total.ln();

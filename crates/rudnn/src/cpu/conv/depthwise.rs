@@ -3,18 +3,18 @@
 use std::{ops::Range, slice};
 
 use rublas::arrays::shaped;
-use ruda_core::{Result, piece, pieces};
+use ruda_core::{DType, Element, Result, bf16, piece, pieces};
 use ruda_cpu::{MultiplyAdd, simd::prefetch, try_parallel_for, vectorized_with};
 use ruda_tensor::Tensor;
 use ruprim::{Reduce, Reduction};
 
-use super::{Pixels, Results};
+use super::{Pixels, Results, runs};
 use crate::{
     conv::{Correlation, Geometry},
     cpu::{
         Wide,
         buffers::{as_rows, with_buffers},
-        lanes::overlapping,
+        lanes::{overlapping, update},
     },
     images::{dense, spatial},
 };
@@ -26,14 +26,18 @@ const MOST_PARTS: usize = 32;
 /// The pixels whose sums are in registers together.
 const ABREAST: usize = 4;
 
-/// Calls a function that is generic over the lanes, with as many as fill a cache line or as there are features for.
+/// Calls a function that is generic over the source's elements and the lanes: as many as fill a cache line, or as there
+/// are features for.
 macro_rules! in_lanes {
-    ($T:ty, $features:expr, $function:ident($($argument:expr),*)) => {
-        match $features {
-            16.. if size_of::<$T>() == 4 => $function::<$T, 16>($($argument),*),
-            8.. => $function::<$T, 8>($($argument),*),
-            4.. => $function::<$T, 4>($($argument),*),
-            _ => $function::<$T, 1>($($argument),*),
+    ($T:ty, $source:expr, $function:ident($($argument:expr),*)) => {
+        match $source.width {
+            16.. if size_of::<$T>() == 4 => match $source.x.dtype() {
+                DType::BF16 => $function::<$T, bf16, 16>($($argument),*),
+                _ => $function::<$T, $T, 16>($($argument),*),
+            },
+            8.. => $function::<$T, $T, 8>($($argument),*),
+            4.. => $function::<$T, $T, 4>($($argument),*),
+            _ => $function::<$T, $T, 1>($($argument),*),
         }
     };
 }
@@ -41,10 +45,14 @@ macro_rules! in_lanes {
 /// # Safety
 /// The values have so many from `first` on.
 #[inline(always)]
-unsafe fn lanes<T: Copy, const N: usize>(values: &[T], first: usize) -> [T; N] {
+unsafe fn lanes<S: Element, T: Wide, const N: usize>(values: &[S], first: usize) -> [T; N] {
     debug_assert!(first + N <= values.len());
-    // SAFETY: by the contract.
-    unsafe { values.as_ptr().add(first).cast::<[T; N]>().read() }
+    let mut lanes = [T::zero(); N];
+    for (lane, own) in lanes.iter_mut().enumerate() {
+        // SAFETY: by the contract.
+        *own = unsafe { values.get_unchecked(first + lane) }.to_scalar().to();
+    }
+    lanes
 }
 
 #[inline(always)]
@@ -60,67 +68,81 @@ struct Source<'a> {
     x: Tensor,
     lens: [usize; 3],
     width: usize,
-    /// The results of a line whose windows meet no padding along it.
-    inside: Range<usize>,
 }
 
 /// Neighbouring results of a line, whose windows meet the images with the same taps.
-struct Run<'a, T> {
+struct Run<'a, S> {
     /// Among those of the tile.
     rows: Range<usize>,
     /// Each tap, and where its input for the first result starts. Those for the others follow, `step` apart.
     taps: &'a [(usize, usize)],
+    /// The starts of those inputs that no earlier result has met.
+    newest: &'a [usize],
     step: usize,
-    inputs: &'a [T],
+    inputs: &'a [S],
 }
 
 impl<'a> Source<'a> {
     fn new<T: Wide>(geometry: &'a Geometry, x: &Tensor) -> Result<Self> {
-        let (pixels, lens, window) = (rublas::arrays::lifted(&x.moved(1, 4), 0)?, spatial(x), geometry.windows[2]);
-        let x = dense(&pixels.broadcast_to(&[&pixels.shape()[..5], &[geometry.features]].concat())?, T::DTYPE)?;
-        let until = |gap: isize| (gap.max(0) as usize).div_ceil(window.stride).min(window.outputs);
-        let inside = until(window.before)..until(lens[2] as isize - window.input(0, window.taps - 1));
-        Ok(Self { geometry, x, lens, width: geometry.groups * geometry.features, inside })
+        let (pixels, width) = (rublas::arrays::lifted(&x.moved(1, 4), 0)?, geometry.groups * geometry.features);
+        // bfloat16 is widened by a shift, which costs less than a copy does.
+        let dtype =
+            if x.dtype() == DType::BF16 && T::DTYPE == DType::F32 && width >= 16 { DType::BF16 } else { T::DTYPE };
+        let repeated = pixels.broadcast_to(&[&pixels.shape()[..5], &[geometry.features]].concat())?;
+        Ok(Self { geometry, x: dense(&repeated, dtype)?, lens: spatial(x), width })
     }
 
     fn tile_pixels(&self) -> usize {
         (TILE_ELEMENTS / self.width).max(TILE_PIXELS)
     }
 
+    /// # Safety
+    /// The images hold `S`.
     #[inline(always)]
-    fn for_each_run<T: Wide>(&self, pixels: Range<usize>, mut visit: impl FnMut(Run<T>)) {
-        // SAFETY: the copy is contiguous, and nothing writes it.
-        let inputs = unsafe { slice::from_raw_parts(self.x.address() as *const T, self.x.size()) };
+    unsafe fn for_each_run<S>(&self, pixels: Range<usize>, mut visit: impl FnMut(Run<S>)) {
+        // SAFETY: by the contract; the copy is contiguous, and nothing writes it.
+        let inputs = unsafe { slice::from_raw_parts(self.x.address() as *const S, self.x.size()) };
         let ([depths, heights, widths], [depth, height, width]) = (self.geometry.windows, self.lens);
-        let (mut lines, mut taps, step) = (Vec::new(), Vec::new(), widths.stride.wrapping_mul(self.width));
-        for line in pixels.start / widths.outputs..pixels.end.div_ceil(widths.outputs) {
-            let (plane, first) = (line / heights.outputs, line * widths.outputs);
-            lines.clear();
-            for i in 0..depths.taps {
-                let Some(z) = depths.input_within(depth, plane % depths.outputs, i) else { continue };
-                lines.extend((0..heights.taps).filter_map(|j| {
-                    let y = heights.input_within(height, line % heights.outputs, j)?;
-                    Some((i * heights.taps + j, (plane / depths.outputs * depth + z) * height + y))
-                }));
-            }
-            let (mut next, last) = (pixels.start.saturating_sub(first), widths.outputs.min(pixels.end - first));
-            while next < last {
-                let end = if self.inside.contains(&next) { self.inside.end.min(last) } else { next + 1 };
-                taps.clear();
-                for (k, x) in (0..widths.taps).filter_map(|k| Some((k, widths.input_within(width, next, k)?))) {
-                    taps.extend(lines.iter().map(|&(tap, at)| (tap * widths.taps + k, (at * width + x) * self.width)));
+        let (mut lines, mut taps, mut newest) = (Vec::new(), Vec::new(), Vec::new());
+        for ([image, plane, line, first], rows) in runs(self.geometry, width, pixels) {
+            if first == 0 || rows.start == 0 {
+                lines.clear();
+                for (i, z) in (0..depths.taps).filter_map(|i| Some((i, depths.input_within(depth, plane, i)?))) {
+                    lines.extend((0..heights.taps).filter_map(|j| {
+                        Some((
+                            i * heights.taps + j,
+                            (image * depth + z) * height + heights.input_within(height, line, j)?,
+                        ))
+                    }));
                 }
-                visit(Run { rows: first + next - pixels.start..first + end - pixels.start, taps: &taps, step, inputs });
-                next = end;
             }
+            taps.clear();
+            for (k, x) in (0..widths.taps).filter_map(|k| Some((k, widths.input_within(width, first, k)?))) {
+                taps.extend(lines.iter().map(|&(tap, at)| (tap * widths.taps + k, (at * width + x) * self.width)));
+            }
+            newest.clear();
+            for column in taps.rchunks(lines.len().max(1)).take(widths.stride) {
+                newest.extend(column.iter().rev().take(heights.stride).map(|&(_, at)| at));
+            }
+            visit(Run { rows, taps: &taps, newest: &newest, step: widths.stride.wrapping_mul(self.width), inputs });
         }
     }
 }
 
-impl<T: Wide> Run<'_, T> {
+impl<S: Element> Run<'_, S> {
+    /// Asks for what the next results will be the first to meet.
+    #[inline(always)]
+    fn ask_ahead<const P: usize>(&self, pixel: usize, feature: usize) {
+        for &at in self.newest {
+            for ahead in pixel + ABREAST..pixel + ABREAST + P {
+                prefetch(self.inputs.as_ptr().wrapping_add(at + feature).wrapping_add(ahead.wrapping_mul(self.step)));
+            }
+        }
+    }
+
     /// Sets its rows of `sums`, `P` at a time. It has that many, and `weights` has a row for each tap.
     #[inline(always)]
-    unsafe fn sum<const P: usize, const N: usize>(
+    unsafe fn sum<T: Wide, const P: usize, const N: usize>(
         &self,
         fused: MultiplyAdd,
         sums: &mut [T],
@@ -130,11 +152,7 @@ impl<T: Wide> Run<'_, T> {
         for pixel in overlapping(self.rows.len(), P) {
             for feature in overlapping(width, N) {
                 let mut own = [[T::zero(); N]; P];
-                // The last tap is the first to meet an input.
-                let newest = self.taps.last().map_or(self.inputs, |&(_, at)| &self.inputs[at..]).as_ptr();
-                for ahead in pixel + ABREAST..pixel + ABREAST + P {
-                    prefetch(newest.wrapping_add(ahead.wrapping_mul(self.step)).wrapping_add(feature));
-                }
+                self.ask_ahead::<P>(pixel, feature);
                 for &(tap, at) in self.taps {
                     // SAFETY: by the contract, and the run's windows have these inputs.
                     unsafe {
@@ -152,51 +170,58 @@ impl<T: Wide> Run<'_, T> {
         }
     }
 
-    /// The sum of a tap's inputs times the slopes, which have the tile's rows. Both have these features.
+    /// Adds its inputs times the slopes, for `P` results from `pixel` on. It has those, and `slopes` has the tile's rows.
+    /// Each group of lanes has a sum for each of the `taps`.
     #[inline(always)]
-    unsafe fn weigh<const N: usize>(
+    unsafe fn weigh<T: Wide, const P: usize, const N: usize>(
         &self,
         fused: MultiplyAdd,
-        at: usize,
+        pixel: usize,
+        sums: &mut [[T; N]],
         slopes: &[T],
-        width: usize,
-        total: &mut [T; N],
+        [width, taps]: [usize; 2],
     ) {
-        let (mut own, whole) = ([[T::zero(); N]; ABREAST], self.rows.len() / ABREAST * ABREAST);
-        // SAFETY: by the contract.
-        let pair = |pixel: usize| unsafe {
-            [lanes(slopes, (self.rows.start + pixel) * width), lanes(self.inputs, at + pixel * self.step)]
-        };
-        for pixel in (0..whole).step_by(ABREAST) {
-            for (i, own) in own.iter_mut().enumerate() {
-                add_products(fused, own, pair(pixel + i));
+        for (group, feature) in overlapping(width, N).enumerate() {
+            let mut own = [[T::zero(); N]; P];
+            self.ask_ahead::<P>(pixel, feature);
+            // SAFETY: by the contract, and the run's windows have these inputs.
+            unsafe {
+                for (i, own) in own.iter_mut().enumerate() {
+                    *own = lanes(slopes, (self.rows.start + pixel + i) * width + feature);
+                }
+                for &(tap, at) in self.taps {
+                    let mut sum = sums[group * taps + tap];
+                    for (i, &own) in own.iter().enumerate() {
+                        add_products(
+                            fused,
+                            &mut sum,
+                            [own, lanes(self.inputs, at + (pixel + i) * self.step + feature)],
+                        );
+                    }
+                    sums[group * taps + tap] = sum;
+                }
             }
-        }
-        for pixel in whole..self.rows.len() {
-            add_products(fused, &mut own[0], pair(pixel));
-        }
-        for lane in 0..N {
-            total[lane] = own.iter().fold(total[lane], |sum, own| sum + own[lane]);
         }
     }
 }
 
 pub(super) fn correlate<T: Wide>(problem: &Correlation, results: &Results<T>) -> Result<()> {
-    fn run<T: Wide, const N: usize>(source: &Source, weights: &[T], results: &Results<T>) -> Result<()> {
+    fn run<T: Wide, S: Element, const N: usize>(source: &Source, weights: &[T], results: &Results<T>) -> Result<()> {
         let (width, height, pixels) =
             (source.width, source.tile_pixels(), source.x.shape()[0] * source.geometry.pixels());
         try_parallel_for(pixels.div_ceil(height), |task| {
-            // SAFETY: the weights are the geometry's, and only this task has these results.
+            // SAFETY: `S` is the source's, the weights are the geometry's, and only this task has these results.
             with_buffers([height * width], |[sums]| unsafe {
+                let sums = results.own_room(piece(task, height, pixels), 0..width).map_or(sums, |room| &mut *room);
                 vectorized_with(
                     #[inline(always)]
                     |fused| {
-                        source.for_each_run(
+                        source.for_each_run::<S>(
                             piece(task, height, pixels),
                             #[inline(always)]
                             |run| match run.rows.len() {
-                                ABREAST.. => run.sum::<ABREAST, N>(fused, sums, weights, width),
-                                _ => run.sum::<1, N>(fused, sums, weights, width),
+                                ABREAST.. => run.sum::<T, ABREAST, N>(fused, sums, weights, width),
+                                _ => run.sum::<T, 1, N>(fused, sums, weights, width),
                             },
                         );
                     },
@@ -208,44 +233,50 @@ pub(super) fn correlate<T: Wide>(problem: &Correlation, results: &Results<T>) ->
     }
     let (geometry, weights) = (problem.geometry(), problem.weight.transpose(&[3, 4, 5, 2, 0, 1])?.to_vec::<T>()?);
     let source = Source::new::<T>(&geometry, problem.x)?;
-    in_lanes!(T, source.width, run(&source, &weights, results))
+    in_lanes!(T, source, run(&source, &weights, results))
 }
 
 pub(super) fn weight_gradient<T: Wide>(geometry: &Geometry, x: &Tensor, gradient: &Tensor) -> Result<Tensor> {
-    fn run<T: Wide, const N: usize>(source: &Source, gradient: &Pixels, pixels: usize, totals: &Tensor) -> Result<()> {
+    fn run<T: Wide, S: Element, const N: usize>(
+        source: &Source,
+        gradient: &Pixels,
+        pixels: usize,
+        totals: &Tensor,
+    ) -> Result<()> {
         let (width, height, [parts, count]) =
             (source.width, source.tile_pixels(), [0, 1].map(|axis| totals.shape()[axis]));
-        let groups = width.div_ceil(N);
+        let (taps, room) = (source.geometry.taps(), source.geometry.taps() * width.next_multiple_of(N));
         try_parallel_for(parts, |part| {
-            // SAFETY: only this task has this part's totals, and the buffer has room for a tile.
-            with_buffers::<T, 2>([height * width, source.geometry.taps() * groups * N], |[slopes, sums]| unsafe {
-                let totals = slice::from_raw_parts_mut((totals.address() as *mut T).add(part * count), count);
-                let sums = sums.as_chunks_mut::<N>().0;
-                sums.fill([T::zero(); N]);
+            // SAFETY: `S` is the source's, only this task has this part's totals, and the buffer has room for a tile.
+            with_buffers::<T, 3>([height * width, room, room], |[slopes, of_tile, sums]| unsafe {
+                sums.fill(T::zero());
                 for rows in pieces(piece(part, pixels.div_ceil(parts), pixels), height) {
                     gradient.load(as_rows(slopes, width), rows.clone(), 0..width);
+                    of_tile.fill(T::zero());
                     vectorized_with(
                         #[inline(always)]
                         |fused| {
-                            source.for_each_run(
+                            let (own, sizes) = (of_tile.as_chunks_mut().0, [width, taps]);
+                            source.for_each_run::<S>(
                                 rows,
                                 #[inline(always)]
                                 |run| {
-                                    for (group, first) in overlapping(width, N).enumerate() {
-                                        for &(tap, at) in run.taps {
-                                            let total = &mut sums[tap * groups + group];
-                                            run.weigh(fused, at + first, &slopes[first..], width, total);
-                                        }
+                                    let whole = run.rows.len() / ABREAST * ABREAST;
+                                    for pixel in (0..whole).step_by(ABREAST) {
+                                        run.weigh::<T, ABREAST, N>(fused, pixel, own, slopes, sizes);
+                                    }
+                                    for pixel in whole..run.rows.len() {
+                                        run.weigh::<T, 1, N>(fused, pixel, own, slopes, sizes);
                                     }
                                 },
                             );
+                            update(sums, [of_tile], |sum, [term]| sum + term);
                         },
                     );
                 }
-                for (totals, sums) in totals.chunks_mut(width).zip(sums.chunks(groups)) {
-                    overlapping(width, N)
-                        .zip(sums)
-                        .for_each(|(first, sums)| totals[first..][..N].copy_from_slice(sums));
+                let totals = slice::from_raw_parts_mut((totals.address() as *mut T).add(part * count), count);
+                for (first, sums) in overlapping(width, N).zip(sums.as_chunks::<N>().0.chunks(taps)) {
+                    totals.chunks_mut(width).zip(sums).for_each(|(row, sum)| row[first..][..N].copy_from_slice(sum));
                 }
                 Ok(())
             })
@@ -254,7 +285,7 @@ pub(super) fn weight_gradient<T: Wide>(geometry: &Geometry, x: &Tensor, gradient
     let (source, pixels) = (Source::new::<T>(geometry, x)?, x.shape()[0] * geometry.pixels());
     let (parts, count) = (pixels.div_ceil(source.tile_pixels()).min(MOST_PARTS), source.width * geometry.taps());
     let totals = Tensor::empty(&[parts, count], T::DTYPE, x.device())?;
-    in_lanes!(T, source.width, run(&source, &Pixels::of(gradient), pixels, &totals))?;
+    in_lanes!(T, source, run(&source, &Pixels::of(gradient), pixels, &totals))?;
     geometry
         .weight_from(&shaped(&Reduce::new(Reduction::Sum, &totals).axes(&[0]).run()?, &[count])?, [3, 4, 5, 2, 0, 1])
 }

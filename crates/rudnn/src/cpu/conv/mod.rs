@@ -5,7 +5,7 @@ mod patches;
 mod planes;
 pub(crate) mod winograd;
 
-use std::{ops::Range, slice};
+use std::{iter, ops::Range, ptr, slice};
 
 use rublas::{Panels, arrays::widened};
 use ruda_core::{DType, Result, merge_axes, offsets_at};
@@ -160,6 +160,16 @@ impl<T: Wide> Results<'_, T> {
         }
     }
 
+    /// Some results themselves, if their sums can be made where they lie, with a row for each pixel.
+    fn own_room(&self, pixels: Range<usize>, features: Range<usize>) -> Option<*mut [T]> {
+        let (out, width) = (self.pixels.images, features.len());
+        let is_dense = out.dtype() == T::DTYPE && out.shape()[1] == width && out.strides()[1] == 1;
+        let is_one_run = matches!(self.pixels.axes[..], [axis] if axis.strides == [width as isize]);
+        let is_free = self.residual.as_ref().is_none_or(|residual| !residual.images.may_overlap(out));
+        let first = (out.address() as *mut T).wrapping_add(pixels.start * width);
+        (is_dense && is_one_run && is_free).then_some(ptr::slice_from_raw_parts_mut(first, pixels.len() * width))
+    }
+
     /// # Safety
     /// These results exist, and no other thread has them.
     unsafe fn store(&self, sums: &mut [T], pitch: usize, pixels: Range<usize>, features: Range<usize>) {
@@ -189,12 +199,37 @@ impl<T: Wide> Results<'_, T> {
                 }
             },
         );
+        if self.own_room(pixels.clone(), features.clone()).is_some_and(|room| ptr::addr_eq(room, sums)) {
+            return;
+        }
         let source = super::buffers::as_rows(sums, pitch);
         // SAFETY: by the contract; the loop above has reached every sum.
         self.pixels.for_each_run(pixels, features.start, |target, rows| unsafe {
             target.assign(source.offset((rows.start * pitch) as isize), [rows.len(), width]);
         });
     }
+}
+
+/// Cuts some results into runs along their lines, whose windows meet images of this width with the same taps. Each is
+/// the image, the depth, the height and the width of its first result, and its rows among those results.
+#[inline(always)]
+fn runs(geometry: &Geometry, len: usize, pixels: Range<usize>) -> impl Iterator<Item = ([usize; 4], Range<usize>)> {
+    let ([depth, height, width], window) = (geometry.windows.map(|window| window.outputs), geometry.windows[2]);
+    let until = move |gap: isize| (gap.max(0) as usize).div_ceil(window.stride).min(width);
+    let inside = until(window.before)..until(len as isize - window.input(0, window.taps - 1));
+    let (line, mut done) = (pixels.start / width, 0);
+    let mut next = [line / height / depth, line / height % depth, line % height, pixels.start % width];
+    iter::from_fn(move || {
+        let (place, first) = (next, done);
+        let count = if inside.contains(&place[3]) { inside.end - place[3] } else { 1 };
+        (next[3], done) = (place[3] + count, pixels.len().min(first + count));
+        for (axis, len) in [(3, width), (2, height), (1, depth)] {
+            if next[axis] == len {
+                (next[axis], next[axis - 1]) = (0, next[axis - 1] + 1);
+            }
+        }
+        (first < done).then_some((place, first..done))
+    })
 }
 
 /// The depth, the height and the width of each tap.

@@ -1,14 +1,14 @@
 //! Implicit GEMM: a task gathers the windows of a few results into the cache, and multiplies them by the weight.
 
-use std::{ops::Range, ptr};
+use std::ops::Range;
 
 use rublas::{arrays::shaped, multiply_blocks};
 use ruda_core::{Result, piece, pieces};
-use ruda_cpu::{copy_run, free_threads, try_parallel_for};
+use ruda_cpu::{copy_run, free_threads, streamed, try_parallel_for};
 use ruda_tensor::{Tensor, cpu::Block};
 use ruprim::{Reduce, Reduction};
 
-use super::{Pixels, Results, taps};
+use super::{Pixels, Results, runs, taps};
 use crate::{
     conv::{Correlation, Geometry},
     cpu::{
@@ -105,51 +105,41 @@ impl<'a> Patches<'a> {
         let (size, all, last) =
             (self.x.dtype().size(), self.x.shape()[4], self.geometry.windows.map(|window| window.taps - 1));
         let target = Block::dense(buffer.as_mut_ptr().cast(), self.x.dtype(), padded_pitch(columns.len));
-        let source = |pixel: usize, offset: usize| {
-            (self.x.address() + (pixel * all + group * self.geometry.channels + offset) * size) as *const u8
-        };
-        for (row, place) in places(self.geometry, pixels).enumerate() {
-            let (row, at) = (target.row(row).start, |tap| input_pixel(self.geometry, self.lens, place, tap));
+        let start = self.x.address() + group * self.geometry.channels * size;
+        let source = move |pixel: usize, offset: usize| (start + (pixel * all + offset) * size) as *const u8;
+        let step = self.geometry.windows[2].stride.wrapping_mul(all * size);
+        streamed(
+            #[inline(always)]
             // SAFETY: by the contract; each source is within a window's part of the images.
-            unsafe {
-                if let (Some(corner), Some(_)) = (at([0; 3]), at(last)) {
-                    for (offset, columns) in &columns.merged {
-                        copy_run(row.add(columns.start * size), source(corner, *offset), columns.len() * size);
+            move || unsafe {
+                for (place, rows) in runs(self.geometry, self.lens[2], pixels) {
+                    let at = |tap| input_pixel(self.geometry, self.lens, place, tap);
+                    // Each row, and the bytes from the first result's inputs to its own.
+                    let rows = rows.enumerate().map(|(index, row)| (target.row(row).start, index * step));
+                    if let (Some(corner), Some(_)) = (at([0; 3]), at(last)) {
+                        for (row, shift) in rows {
+                            for (offset, columns) in &columns.merged {
+                                let from = source(corner, *offset).add(shift);
+                                copy_run(row.add(columns.start * size), from, columns.len() * size);
+                            }
+                        }
+                        continue;
                     }
-                    continue;
-                }
-                for Segment { tap, channel, columns, .. } in &columns.by_tap {
-                    match at(*tap) {
-                        Some(pixel) => ptr::copy_nonoverlapping(
-                            source(pixel, *channel),
-                            row.add(columns.start * size),
-                            columns.len() * size,
-                        ),
-                        None => row.add(columns.start * size).write_bytes(0, columns.len() * size),
+                    for Segment { tap, channel, columns, .. } in &columns.by_tap {
+                        let first = at(*tap).map(|pixel| source(pixel, *channel));
+                        for (row, shift) in rows.clone() {
+                            let (to, bytes) = (row.add(columns.start * size), columns.len() * size);
+                            match first {
+                                Some(first) => copy_run(to, first.add(shift), bytes),
+                                None => to.write_bytes(0, bytes),
+                            }
+                        }
                     }
                 }
-            }
-        }
+            },
+        );
         target
     }
-}
-
-/// The image, the depth, the height and the width of each of some results.
-#[inline]
-fn places(geometry: &Geometry, pixels: Range<usize>) -> impl Iterator<Item = [usize; 4]> {
-    let ([depth, height, width], first) = (geometry.windows.map(|window| window.outputs), pixels.start);
-    let mut next =
-        [first / width / height / depth, first / width / height % depth, first / width % height, first % width];
-    pixels.map(move |_| {
-        let place = next;
-        for (axis, len) in [(3, width), (2, height), (1, depth), (0, usize::MAX)] {
-            next[axis] = if next[axis] + 1 == len { 0 } else { next[axis] + 1 };
-            if next[axis] > 0 {
-                break;
-            }
-        }
-        place
-    })
 }
 
 /// The input that a result's tap meets, counted in pixels of all the images, unless it is padding.
@@ -190,6 +180,9 @@ pub(super) fn correlate<T: Wide>(problem: &Correlation, results: &Results<T>) ->
         let own = piece(task % across, width, features);
         // SAFETY: the blocks are within the weight and the buffers, and only this task has these results.
         with_buffers([height * padded_pitch(columns[0].1.len), height * pitch], |[gathered, sums]| unsafe {
+            let targets = group * features + own.start..group * features + own.end;
+            let room = results.own_room(rows.clone(), targets.clone());
+            let (sums, pitch) = room.map_or((sums, pitch), |room| (&mut *room, own.len()));
             for (first, columns) in &columns {
                 let (out, a) = (as_rows(sums, pitch), patches.gather::<T>(gathered, rows.clone(), group, columns));
                 let (corner, sizes) = ([group, *first, own.start], [rows.len(), own.len(), columns.len]);
@@ -198,7 +191,7 @@ pub(super) fn correlate<T: Wide>(problem: &Correlation, results: &Results<T>) ->
                     None => multiply_blocks(out, a, block_of(&weight, corner), sizes, *first > 0)?,
                 }
             }
-            results.store(sums, pitch, rows, group * features + own.start..group * features + own.end);
+            results.store(sums, pitch, rows, targets);
             Ok(())
         })
     })
