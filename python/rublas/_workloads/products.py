@@ -1,7 +1,7 @@
 """The general product."""
 
 import math
-import time
+import timeit
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -79,10 +79,7 @@ class Product:
         call = self.torch_peer(
             torch, *map(torch.from_dlpack, replace(self, m=256, n=256, k=256, batch=1).operands(device))
         )
-        call()
-        start = time.perf_counter()
-        call()
-        return 2 * 256**3 / (time.perf_counter() - start) > SLOWEST_FLOPS
+        return 2 * 256**3 / min(timeit.repeat(call, number=1, repeat=5)) > SLOWEST_FLOPS
 
     def contest(self, device: ruda.Device) -> Contest:
         tensors = self.operands(device)
