@@ -82,7 +82,8 @@ INLINE void consume(const Problem& p, Shared& shared, int warp) {
       commit_wgmma();
       await_wgmma<0>();
       pin(sums);
-      shared.drained[ring.stage].arrive_as_warp();
+      // Each lane has read the stage for itself.
+      shared.drained[ring.stage].arrive();
     }
     const int feature = 16 * (first_tile + warp) + lane / 4 * 2, token = first_token + lane % 4 * 2;
     const f32 biases[2] = {p.biased(feature, 0), p.biased(feature + 1, 0)};
@@ -109,7 +110,7 @@ __global__ __launch_bounds__(128 * 3, 1) void int4_wgmma(const __grid_constant__
   const int warp = from_lane(warp_index(), 0);
   if (threadIdx.x < STAGES) {
     shared.filled[threadIdx.x].init(1);
-    shared.drained[threadIdx.x].init(kWarps);
+    shared.drained[threadIdx.x].init(32 * kWarps);
   }
   publish_barriers<1>();
   await_previous_kernel();

@@ -30,12 +30,6 @@ struct Barrier {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(this)) : "memory");
   }
 
-  // Once for a whole warp, whose lanes have all read what the barrier guards.
-  INLINE void arrive_as_warp() {
-    __syncwarp();
-    if (threadIdx.x % 32 == 0) arrive();
-  }
-
   // Arrives at the same barrier in another block of the cluster.
   INLINE void arrive_in(u32 rank) {
     asm volatile("{ .reg .b32 remote;\n mapa.shared::cluster.u32 remote, %0, %1;\n"

@@ -73,7 +73,7 @@ __global__ __launch_bounds__(kThreads, RESIDENTS) void attention_backward(const 
   };
 
 #if WGMMA
-  if (threadIdx.x < STAGES) shared.filled[threadIdx.x].init(1), shared.drained[threadIdx.x].init(4 * GROUPS);
+  if (threadIdx.x < STAGES) shared.filled[threadIdx.x].init(1), shared.drained[threadIdx.x].init(kThreads);
   if (threadIdx.x == 0) shared.has_kept.init(1);
   publish_barriers<1>();
 #endif
@@ -152,7 +152,8 @@ __global__ __launch_bounds__(kThreads, RESIDENTS) void attention_backward(const 
         await_products<0>(second_sums, packed_weights);
       }
       await_products<0>(first_sums, packed_slopes);
-      if (WGMMA) shared.drained[ring.stage].arrive_as_warp();
+      // Each lane has read the stage's statistics for itself.
+      if (WGMMA) shared.drained[ring.stage].arrive();
     }
   }
 
