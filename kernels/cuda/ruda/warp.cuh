@@ -53,7 +53,8 @@ INLINE T from_partner(T value, int bits) {
 // The sum of the values of the threads before this one. Two calls need a barrier between them.
 template <int Threads, class T>
 INLINE T sum_before(T value) {
-  __shared__ T totals[Threads / 32];
+  // Else the compiler's wide loads take in a neighbour too, which racecheck reports.
+  alignas(16) __shared__ T totals[Threads / 32];
   T sum = value;
 #pragma unroll
   for (int distance = 1; distance < 32; distance *= 2) {
