@@ -1,5 +1,6 @@
 """The transforms, against SciPy's in double precision."""
 
+import itertools
 import math
 
 import numpy as np
@@ -47,6 +48,13 @@ def check(device, name, x, *arguments, layout="dense", **options):
 def test_lengths(torch_device, real, n):
     for name in FAMILIES:
         check(torch_device, name, operand(name, (11, n), real), n)
+
+
+@pytest.mark.parametrize("real", ["float32", "float64"])
+@pytest.mark.parametrize("n", [16, 19, 21, 32, 34, 36])
+def test_many_short_lines(torch_device, real, n):
+    for name, layout in itertools.product(["ifft", "rfft", "irfft"], ["padded", "stepped"]):
+        check(torch_device, name, operand(name, (3, 101, n // 2 + 1 if name == "irfft" else n), real), n, layout=layout)
 
 
 @pytest.mark.parametrize("real", ["float32", "float64"])

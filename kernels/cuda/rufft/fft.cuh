@@ -8,10 +8,12 @@ using namespace ruda;
 
 enum Form { kComplex, kFromReal, kToReal };
 using Z = Complex<REAL>;
+using Source = Either<FORM == kFromReal, REAL, Z>;
+using Target = Either<FORM == kToReal, REAL, Z>;
 
 struct Problem {
-  const Either<FORM == kFromReal, REAL, Z>* source;
-  Either<FORM == kToReal, REAL, Z>* target;
+  const Source* source;
+  Target* target;
   const Z* tables;
   i64 source_stride, target_stride;
   u64 lines, order, phase;

@@ -2,7 +2,8 @@
 // between them the lines are in shared memory.
 //
 // Macros: POINTS; RADICES, whose product is the complex length or else a chirp's; LINES, and the LANES (threads) and
-// PITCH of each; for SOURCE and TARGET, _ACROSS (neighbouring threads take neighbouring lines) and _DENSE; TWISTS.
+// PITCH of each; for SOURCE and TARGET, _ACROSS (neighbouring threads take neighbouring lines) and _DENSE; TWISTS;
+// MOVES_TOGETHER, if the source and the target pass through shared memory too.
 #include "rufft/butterfly.cuh"
 
 template <int... Radices> constexpr int kProduct = (Radices * ...);
@@ -18,12 +19,14 @@ constexpr bool kIsPacked = FORM != kComplex && POINTS % 2 == 0;
 constexpr u32 kLen = kIsPacked ? POINTS / 2 : POINTS, kStaged = kProduct<RADICES>, kThreads = LINES * LANES;
 // Where each table starts. A stage's roots start at the length of the transforms that it joins.
 constexpr u32 kTurnsAt = kStaged, kChirpAt = kTurnsAt + kLen / 2 + 1, kSpectrumAt = kChirpAt + kLen;
-constexpr u32 kResidents = (most_held<RADICES>() * sizeof(Z) <= 128 ? 1024 : 512) / ((kThreads + 31) / 32 * 32);
+constexpr bool kNeedsFewRegisters = most_held<RADICES>() * sizeof(Z) <= (MOVES_TOGETHER ? 64 : 128);
+constexpr u32 kResidents = (kNeedsFewRegisters ? 1024 : 512) / ((kThreads + 31) / 32 * 32);
 
 // A thread's line, and its place among that line's threads.
 struct Seat {
   u32 line, lane;
 
+  INLINE Seat(u32 line, u32 lane) : line(line), lane(lane) {}
   INLINE explicit Seat(bool is_across)
       : line(is_across ? threadIdx.x % LINES : threadIdx.x / LANES),
         lane(is_across ? threadIdx.x / LINES : threadIdx.x % LANES) {}
@@ -32,6 +35,13 @@ struct Seat {
   INLINE Z& operator[](u32 i) const {
     extern __shared__ Z shared[];
     return shared[line * PITCH + i + (kFirst<RADICES> % 2 == 0 ? i / u32(128 / sizeof(Z)) : 0)];
+  }
+
+  // Reals lie two to a place.
+  template <class T>
+  INLINE T& element(u32 i) const {
+    constexpr u32 kShare = sizeof(Z) / sizeof(T);
+    return reinterpret_cast<T*>(&(*this)[i / kShare])[i % kShare];
   }
 };
 
@@ -92,20 +102,26 @@ INLINE void for_each_pair(Seat seat, Visit visit) {
   }
 }
 
+// As parameters, the types leave the other forms' branches unchecked.
 template <Form Kind, class Source, class Target>
 INLINE void transform_line(const Problem& p, const Source* source, Target* target, u64 place, bool exists) {
   const Seat reader(SOURCE_ACROSS), writer(TARGET_ACROSS);
-  const auto get = [&](u32 i) { return source[SOURCE_DENSE ? i : i * p.source_stride]; };
+  const auto get = [&](u32 i) {
+    return MOVES_TOGETHER ? reader.element<Source>(i) : source[SOURCE_DENSE ? i : i * p.source_stride];
+  };
   const auto put = [&](u32 i, Target value) {
-    if (exists) target[TARGET_DENSE ? i : i * p.target_stride] = value;
+    if (MOVES_TOGETHER) writer.element<Target>(i) = value;
+    else if (exists) target[TARGET_DENSE ? i : i * p.target_stride] = value;
   };
   if constexpr (Kind == kComplex) {
-    core<false>(p, [&](u32 i) { return p.taken(get(i)); }, [&](u32 i, Z z) {
+    core<MOVES_TOGETHER>(p, [&](u32 i) { return p.taken(get(i)); }, [&](u32 i, Z z) {
       put(i, TWISTS ? z * p.root(place, i) : p.given(z));
     });
   } else if constexpr (Kind == kFromReal && kIsPacked) {
-    const auto pair = [&](u32 i) { return SOURCE_DENSE ? ((const Z*)source)[i] : Z{get(2 * i), get(2 * i + 1)}; };
-    core<false>(p, pair, [&](u32 i, Z z) { writer[i] = z; });
+    const auto pair = [&](u32 i) {
+      return MOVES_TOGETHER ? reader[i] : SOURCE_DENSE ? ((const Z*)source)[i] : Z{get(2 * i), get(2 * i + 1)};
+    };
+    core<MOVES_TOGETHER>(p, pair, [&](u32 i, Z z) { writer[i] = z; });
     __syncthreads();
     for_each_pair(writer, [&](u32 k) {
       Z low = writer[k], high = writer[k == 0 ? 0 : kLen - k];
@@ -113,7 +129,7 @@ INLINE void transform_line(const Problem& p, const Source* source, Target* targe
       put(k, p.given(low * 0.5f)), put(kLen - k, p.given(high * 0.5f));
     });
   } else if constexpr (Kind == kFromReal) {
-    core<false>(p, [&](u32 i) { return Z{get(i), 0}; }, [&](u32 i, Z z) {
+    core<MOVES_TOGETHER>(p, [&](u32 i) { return Z{get(i), 0}; }, [&](u32 i, Z z) {
       if (i <= POINTS / 2) put(i, p.given(z));
     });
   } else if constexpr (kIsPacked) {
@@ -126,7 +142,8 @@ INLINE void transform_line(const Problem& p, const Source* source, Target* targe
     __syncthreads();
     core<true>(p, [&](u32 i) { return reader[i]; }, [&](u32 i, Z z) {
       z = p.given(conj(z));
-      if (!TARGET_DENSE) put(2 * i, z.re), put(2 * i + 1, z.im);
+      if (MOVES_TOGETHER) writer[i] = z;
+      else if (!TARGET_DENSE) put(2 * i, z.re), put(2 * i + 1, z.im);
       else if (exists) ((Z*)target)[i] = z;
     });
   } else {
@@ -134,7 +151,18 @@ INLINE void transform_line(const Problem& p, const Source* source, Target* targe
       const Z z = p.taken(get(min(i, POINTS - i)));
       return Z{z.re, i == 0 ? 0 : i <= POINTS / 2 ? z.im : -z.im};
     };
-    core<false>(p, mirrored, [&](u32 i, Z z) { put(i, p.given(z).re); });
+    core<MOVES_TOGETHER>(p, mirrored, [&](u32 i, Z z) { put(i, p.given(z).re); });
+  }
+}
+
+// Calls `visit(seat, offsets)` for this thread's share of the block's elements, where a seat's lane is a place in a line.
+template <u32 Len, class Visit>
+INLINE void for_each_element(const Nest<RANK, 3>& lines, INDEX first, INDEX last, Visit visit) {
+#pragma unroll
+  for (u32 turn = 0; turn * LANES < Len; ++turn) {
+    const u32 at = turn * kThreads + threadIdx.x;
+    const Seat seat(at / Len, at % Len);
+    if ((turn + 1) * LANES <= Len || seat.line < LINES) visit(seat, lines.locate(min(first + seat.line, last)).at);
   }
 }
 
@@ -143,5 +171,18 @@ __global__ __launch_bounds__(kThreads, kResidents < 16 ? kResidents : 16) void t
   const INDEX first = INDEX(blockIdx.x) * LINES, last = p.lines - 1, own = first + Seat(TARGET_ACROSS).line;
   const auto from = lines.locate(min(first + Seat(SOURCE_ACROSS).line, last)), to = lines.locate(min(own, last));
   await_previous_kernel();
+  if constexpr (MOVES_TOGETHER) {
+    for_each_element<FORM == kToReal ? POINTS / 2 + 1 : POINTS>(lines, first, last, [&](Seat seat, const i64* at) {
+      seat.element<Source>(seat.lane) = p.source[at[0] + (SOURCE_DENSE ? seat.lane : seat.lane * p.source_stride)];
+    });
+    __syncthreads();
+  }
   transform_line<FORM>(p, p.source + from.at[0], p.target + to.at[1], to.at[2], own <= last);
+  if constexpr (MOVES_TOGETHER) {
+    __syncthreads();
+    for_each_element<FORM == kFromReal ? POINTS / 2 + 1 : POINTS>(lines, first, last, [&](Seat seat, const i64* at) {
+      if (first + seat.line > last) return;
+      p.target[at[1] + (TARGET_DENSE ? seat.lane : seat.lane * p.target_stride)] = seat.element<Target>(seat.lane);
+    });
+  }
 }

@@ -8,7 +8,7 @@ use ruda_tensor::{
     Stream, Tensor,
     cuda::{index_type, nest, runs_align},
 };
-use shape::{BLOCK_BYTES, Block, Radices, radices, staged_len};
+use shape::{BLOCK_BYTES, Block, Radices, SECTOR_BYTES, radices, staged_len};
 
 use crate::{
     chirp,
@@ -17,8 +17,6 @@ use crate::{
     roots::{root, untangler},
 };
 
-/// With fewer, a block's rows are narrower than a sector of memory.
-const LEAST_ROW_BYTES: usize = 32;
 /// The pairs of a block of `untangle.cu`, and its threads.
 const UNTANGLED: [usize; 2] = [1024, 256];
 
@@ -77,6 +75,7 @@ impl Template for Instance {
                     .define("SOURCE_DENSE", are_dense[0])
                     .define("TARGET_DENSE", are_dense[1])
                     .define("TWISTS", twists)
+                    .define("MOVES_TOGETHER", block.moves_together)
             }
         };
         (source.header(kernel_file!("rufft/fft.cuh")).header(kernel_file!("ruda/nest.cuh")))
@@ -94,7 +93,7 @@ fn room(key: Key) -> Result<usize> {
 
 /// Whether one kernel does it.
 pub(crate) fn fits(key: Key) -> Result<bool> {
-    let lines = if key.is_across { LEAST_ROW_BYTES / key.dtype.size() } else { 1 };
+    let lines = if key.is_across { SECTOR_BYTES / key.dtype.size() } else { 1 };
     Ok(staged_len(key.form.core_len(key.n)) * lines <= room(key)?)
 }
 

@@ -11,6 +11,8 @@ const USUAL_THREADS: usize = 256;
 const MOST_THREADS: usize = 512;
 /// How much of each row a block takes, when its lines run across the rows.
 const ROW_BYTES: usize = 128;
+/// The least that memory moves.
+pub(super) const SECTOR_BYTES: usize = 32;
 /// What a block's lines take at most, so that two blocks can share a multiprocessor.
 pub(super) const BLOCK_BYTES: usize = 64 << 10;
 
@@ -48,6 +50,8 @@ pub(super) struct Block {
     pub(super) lines: usize,
     pub(super) lanes: usize,
     pub(super) pitch: usize,
+    /// Its threads move all its lines between them, since each line's own would use only part of a sector.
+    pub(super) moves_together: bool,
 }
 
 impl Block {
@@ -61,8 +65,12 @@ impl Block {
         // The lines that a warp's threads are in start in different banks.
         let banks = 128 / size;
         let offset = if is_across { (banks / lines).max(1) } else { lanes };
-        let used = len + len / banks;
-        Self { lines, lanes, pitch: used + (offset + banks - used % banks) % banks }
+        let moves_together = !is_across && lanes * size < SECTOR_BYTES;
+        // Pairs of reals have one frequency more, which then needs a place too.
+        let used = len + len / banks + usize::from(moves_together);
+        let pitch =
+            if moves_together && lanes == 1 { used | 1 } else { used + (offset + banks - used % banks) % banks };
+        Self { lines, lanes, pitch, moves_together }
     }
 }
 
@@ -76,7 +84,8 @@ mod tests {
         for len in (1..=8192).map(staged_len).filter(|&len| len <= 8192) {
             let stages = radices(len);
             assert_eq!(stages.iter().map(|&radix| usize::from(radix)).product::<usize>(), len);
-            for Block { lines, lanes, pitch } in [false, true].map(|is_across| Block::new(&stages, 8, 8192, is_across))
+            for Block { lines, lanes, pitch, .. } in
+                [false, true].map(|is_across| Block::new(&stages, 8, 8192, is_across))
             {
                 assert!(lines * lanes <= MOST_THREADS && lines * pitch * 8 <= BLOCK_BYTES * 2, "{len}");
             }
