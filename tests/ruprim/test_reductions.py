@@ -56,6 +56,13 @@ def test_down_narrow_columns(torch_device, name):
         assert_reduction(name, values, place(values, torch_device), axis=1)
 
 
+@pytest.mark.parametrize("name", ["sum", "var", "argmin"])
+def test_down_a_few_long_rows(torch_device, name):
+    for rows in (11, 64):
+        values = random((rows, 270_001), "float32")
+        assert_reduction(name, values, place(values, torch_device), axis=0)
+
+
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("name", ROUNDED + EXACT)
 def test_every_dtype(device, name, dtype):

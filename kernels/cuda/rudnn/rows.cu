@@ -46,7 +46,9 @@ struct Row {
   const Problem& p;
   i64 index, start, set;
   Index len;
-  Vector<T, WIDTH> xs[HELD ? HELD : 1], gradients[HELD ? HELD : 1];
+  // The vectors that a thread has at a time. Narrow ones that it cannot keep come in batches, to hide the latency.
+  static constexpr int kVectors = HELD ? HELD : sizeof(T) * WIDTH <= 4 ? 8 : 1;
+  Vector<T, WIDTH> xs[kVectors], gradients[kVectors];
 
   INLINE explicit Row(const Problem& p)
       : p(p),
@@ -74,13 +76,20 @@ struct Row {
 
   template <class Visit>
   INLINE void each_vector(Visit visit) {
-    const Index first = sharer() * WIDTH;
+    constexpr int kStep = SHARERS * WIDTH;
+    Index first = sharer() * WIDTH;
 #pragma unroll
     for (int turn = 0; turn < HELD; ++turn) {
-      if (first + turn * SHARERS * WIDTH < len) visit(turn, first + turn * SHARERS * WIDTH);
+      if (first + turn * kStep < len) visit(turn, first + turn * kStep);
+    }
+    for (; HELD == 0 && kVectors > 1 && first + (kVectors - 1) * kStep < len; first += kVectors * kStep) {
+#pragma unroll
+      for (int turn = 0; turn < kVectors; ++turn) fetch(turn, first + turn * kStep);
+#pragma unroll
+      for (int turn = 0; turn < kVectors; ++turn) visit(turn, first + turn * kStep);
     }
 #pragma unroll 4
-    for (Index column = first; HELD == 0 && column < len; column += SHARERS * WIDTH) fetch(0, column), visit(0, column);
+    for (; HELD == 0 && first < len; first += kStep) fetch(0, first), visit(0, first);
   }
 
   // What a function does not use of these is never loaded.

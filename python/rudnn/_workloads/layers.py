@@ -75,7 +75,9 @@ def experts(device: ruda.Device, dtype: str, top_k: int, count: int, tokens: int
 
 def softmax(device: ruda.Device, dtype: str, shape: tuple[int, ...], axis: int = -1) -> Workload:
     def exact(x: Any) -> Any:
-        return np.exp(x) / np.exp(x).sum(axis, keepdims=True)
+        shares = np.exp(x) / np.exp(x).sum(axis, keepdims=True)
+        # Those of a long row are so small that float16 has only whole steps of 2^-24 for them.
+        return np.round(shares * 2**24) / 2**24 if dtype == "float16" else shares
 
     name = "softmax" if axis == -1 else f"softmax along axis {axis} of"
     return alike(device, dtype, name, [shape], 2, lambda nn, x: nn.softmax(x, axis), exact)

@@ -91,6 +91,8 @@ impl<'a> Round<'a> {
                 steps.div_ceil(4).next_power_of_two().min(32)
             }
             true => steps.div_ceil(4).next_power_of_two().min(THREADS),
+            // The results alone fill the GPU.
+            false if steps <= MOST_TURNS && results >= ENOUGH_BLOCKS * THREADS / 8 => 1,
             false => steps.div_ceil(8).next_power_of_two().min(THREADS / results.next_power_of_two().min(32)),
         };
         let mut round =
