@@ -236,3 +236,12 @@ def test_a_models_kernels_are_built_ahead(device, tmp_path):
     run_python("-m", "ruda", "run", path, "--input", "2x20:float16", "--device", device, RUDA_CACHE_DIR=cache)
     assert built
     assert set(cache.rglob("*")) == built
+
+
+@pytest.mark.parametrize("softcap", [0.0, 5.0], ids=["fused", "unfused"])
+def test_a_mask_of_nan_does_not_pass_for_one_that_hides_every_key(softcap, torch_device, tmp_path):
+    mask = np.array([[0, 0, 0], [np.nan] * 3, [-np.inf] * 3], "float32")
+    net = Net(opset=23, x=random((1, 1, 3, 8), "float32"), mask=mask)
+    path = net.save(tmp_path / "net.onnx", net.Attention("x", "x", "x", "mask", softcap=softcap))
+    seen, spoiled, hidden = ruda.onnx.load(path, torch_device).run(net.inputs)[0][0, 0]
+    assert (np.isfinite(seen).all(), np.isnan(spoiled).all(), hidden.any()) == (True, True, False)

@@ -2,7 +2,7 @@
 
 use ruda_core::{DType, Dims, Result, ensure, error};
 use ruprim::{
-    Function::{Greater, GreaterEqual, Less, LessEqual, Tanh},
+    Function::{GreaterEqual, Less, LessEqual, NotEqual, Tanh},
     Reduction,
 };
 
@@ -99,7 +99,7 @@ fn attention<'a>(n: &'a Call<'a>) -> Result<Vec<Array<'a>>> {
         biased.to(precision.unwrap_or(biased.dtype())).op(Op::Softmax { axis: 3, log: false }).to(biased.dtype());
     // The comparison comes first, since Ascend's maximum of infinities is finite.
     let sees =
-        |bias: Array<'a>| bias.with(Greater, f64::NEG_INFINITY).broadcast(&biased.shape()).reduce(Reduction::Any, [3]);
+        |bias: Array<'a>| bias.with(NotEqual, f64::NEG_INFINITY).broadcast(&biased.shape()).reduce(Reduction::Any, [3]);
     let weights = bias.map_or(weights, |bias| weights.only(sees(bias), 0.0));
     let result = like_first(n, weights.times_matrix(shared(v)).to(q.dtype()), shape)?;
     Ok(vec![result, k, v, [raw, capped, biased, weights][shown as usize].to(q.dtype())])
