@@ -96,5 +96,7 @@ def test_the_examples_in_the_docs_run(page, request, tmp_path, monkeypatch):
     usable = [example for example in examples if "cuda:0" in ruda.devices() or '"cuda"' not in example]
     if page == "docs/ascend.md":
         request.getfixturevalue("npu")
+    if page == "docs/operators.md":
+        pytest.importorskip("tvm")
     environment = {} if page == "docs/ascend.md" else {"RUDA_ASCEND": ""}
     assert run_python(script="\n".join(["pass", *usable]), **environment).stderr == ""

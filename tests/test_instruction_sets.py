@@ -20,7 +20,7 @@ OTHERS = [
 
 
 def rerun(files, **environment):
-    options = ["-x", "-q", "-p", "no:cacheprovider", "-k", "not beyond_31_bits"]
+    options = ["-x", "-q", "-p", "no:cacheprovider", "-p", "no:benchmark", "-k", "not beyond_31_bits"]
     run_python("-m", "pytest", *options, *(HERE / name for name in files), RUDA_ASCEND="", **environment)
 
 

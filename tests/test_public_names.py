@@ -81,6 +81,9 @@ def return_type(name, stubs):
 
 def is_of_type(value, kind):
     origin, parts = typing.get_origin(kind), typing.get_args(kind)
+    # From Python 3.12, NumPy's `NDArray` may be made by a `type` statement.
+    if aliased := getattr(origin, "__value__", None):
+        return is_of_type(value, aliased)
     if kind in (typing.Any, typing.Self) or isinstance(kind, typing.TypeVar):
         # An array may be of any package's, but a tuple of them must be declared.
         return not isinstance(value, tuple)

@@ -52,18 +52,26 @@ def exported(torch, model, feed, path, dynamo):
     return path
 
 
+def downloaded(fetch, *names):
+    try:
+        return fetch(*names)
+    except OSError as error:
+        pytest.skip(f"cannot download {names[0]}: {error}")
+
+
 @pytest.mark.full
 def test_minilm(torch_device):
     from huggingface_hub import hf_hub_download
 
     feeds = [{**feed, "token_type_ids": 0 * feed["input_ids"]} for feed in [tokens(1, 32), tokens(5, 77)]]
-    steps = assert_as_onnxruntime(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), torch_device, feeds)
+    path = downloaded(hf_hub_download, "Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    steps = assert_as_onnxruntime(path, torch_device, feeds)
     assert (steps.count("attend"), steps.count("norm")) == (6, 13)
 
 
 @pytest.mark.full
 def test_resnet_50(torch, torch_device, tmp_path):
-    model = transformers.ResNetForImageClassification.from_pretrained("microsoft/resnet-50")
+    model = downloaded(transformers.ResNetForImageClassification.from_pretrained, "microsoft/resnet-50")
     path = exported(torch, model, pixels(2, 224), tmp_path / "resnet.onnx", True)
     assert len(assert_as_onnxruntime(path, torch_device, [pixels(1, 224), pixels(3, 224)])) <= 57
 
