@@ -1,7 +1,7 @@
 //! Arrays of one to three spatial axes, as kernels take them: `[N, C, depth, height, width]`.
 
 use rublas::arrays::shaped;
-use ruda_core::{DType, Device, Dims, Result, ensure, error};
+use ruda_core::{DType, Device, Dims, Result, Shape, ensure, error};
 use ruda_tensor::Tensor;
 
 /// No option is larger, so that their sums and products do not overflow.
@@ -27,16 +27,27 @@ impl Images {
     /// A view.
     pub(crate) fn lifted(self, x: &Tensor) -> Result<Tensor> {
         let (outer, spatial) = x.shape().split_at(x.rank() - self.rank);
-        shaped(x, &[&[1][..2 - outer.len()], outer, &[1, 1][..3 - self.rank], spatial].concat())
+        let mut lens = [1; 5];
+        lens[2 - outer.len()..2].copy_from_slice(outer);
+        lens[5 - self.rank..].copy_from_slice(spatial);
+        shaped(x, &lens)
     }
 
     /// The user's shape for these five lengths.
-    pub(crate) fn shape(self, lens: &[usize]) -> Vec<usize> {
-        [&lens[usize::from(!self.is_batched)..2], &lens[5 - self.rank..]].concat()
+    pub(crate) fn shape(self, lens: &[usize]) -> Shape {
+        lens[usize::from(!self.is_batched)..2].iter().chain(&lens[5 - self.rank..]).copied().collect()
     }
 
     pub(crate) fn lowered(self, x: &Tensor) -> Result<Tensor> {
         shaped(x, &self.shape(x.shape()))
+    }
+
+    /// New lifted images. Channels-first ones are allocated in the user's shape, which spares torch a view of its own.
+    pub(crate) fn empty(self, lens: [usize; 5], dtype: DType, device: Device, channels_last: bool) -> Result<Tensor> {
+        match channels_last {
+            true => new_images(lens, dtype, device, true),
+            false => self.lifted(&Tensor::empty(&self.shape(&lens), dtype, device)?),
+        }
     }
 
     /// An option that is given once or for each axis. The axes that the user lacks get `absent`.

@@ -10,10 +10,10 @@ use ruda_tensor::{
 use super::{BLOCK, IMAGES, blocked, paddings, store_unblocked};
 use crate::{
     images::{is_channels_last, new_images},
-    resample::Resampling,
+    resample::{Resampling, Windows},
 };
 
-pub(crate) fn run(_: &Resampling) -> Result<()> {
+pub(crate) fn run(_: Resampling<Windows>) -> Result<()> {
     Err(declined("this pooling"))
 }
 

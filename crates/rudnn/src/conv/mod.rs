@@ -17,7 +17,7 @@ use ruprim::Reduction;
 use crate::{
     Activation, Gradients, Nonlinearity,
     call::{call, check_shape, delivered, float_dtype, reduced, target},
-    images::{Images, is_channels_last, new_images, spatial},
+    images::{Images, is_channels_last, spatial},
 };
 
 /// A convolution over the last one to three axes of `[N, C, ...]` or `[C, ...]`. An option is given once, or for each
@@ -269,7 +269,7 @@ impl Convolution {
 
 impl Checked {
     fn new_like_input(&self, lens: [usize; 5]) -> Result<Tensor> {
-        new_images(lens, self.dtype(), self.x.device(), is_channels_last(&self.x))
+        self.images.empty(lens, self.dtype(), self.x.device(), is_channels_last(&self.x))
     }
 
     fn dtype(&self) -> DType {

@@ -8,7 +8,7 @@ use ruda_tensor::{
 };
 
 use super::{address_or_null, vector_width};
-use crate::resample::{Gathering, Resampling, Rule, Table};
+use crate::resample::{Gathering, Resampling, Rule, Table, Windows};
 
 const THREADS: usize = 256;
 /// Tables of up to so many words travel with the launch, which saves a copy to the device.
@@ -82,12 +82,13 @@ fn encoded(tables: &[Table; 3], is_double: bool) -> (Vec<u64>, [usize; 3]) {
     (words, positions)
 }
 
-pub(crate) fn run(problem: &Resampling) -> Result<()> {
-    let Resampling { gathering, tables, x, out, indices } = problem;
+pub(crate) fn run(problem: Resampling<Windows>) -> Result<()> {
+    let Resampling { gathering, tables, x, out, indices } = &problem;
     let (dtype, indices) = (x.dtype(), indices.as_ref());
-    let rules = tables.each_ref().map(|table| table.rule.unwrap_or_default());
+    let rules = tables.rules.unwrap_or_default();
     let has_rules = (1..=UNROLLED_TAPS).contains(&rules.iter().fold(1, |taps, rule| rule.taps.saturating_mul(taps)));
-    let (mut words, positions) = if has_rules { Default::default() } else { encoded(tables, dtype == DType::F64) };
+    let (mut words, positions) =
+        if has_rules { Default::default() } else { encoded(&tables.tables()?, dtype == DType::F64) };
     let carries = !has_rules && words.len() <= CARRIED_WORDS && out.size() <= CARRYING_RESULTS;
     let entries =
         (!has_rules && !carries).then(|| Tensor::from_slice(&words, &[words.len()])?.to(x.device())).transpose()?;
@@ -100,7 +101,7 @@ pub(crate) fn run(problem: &Resampling) -> Result<()> {
         count: out.size() / width,
         inner: Divisor::new(x.shape()[4] / width),
         outputs: [1, 2, 3].map(|axis| Divisor::new(out.shape()[axis])),
-        inputs: tables.each_ref().map(|table| table.inputs),
+        inputs: [1, 2, 3].map(|axis| x.shape()[axis]),
         positions,
         rules,
     };

@@ -4,7 +4,7 @@ use ruda_core::{Dims, Result, ensure, error};
 use ruda_tensor::Tensor;
 
 use super::{
-    Gathering, Indices, Table,
+    Gathering, Indices, Table, Windows,
     pool::{adaptive_table, spread},
     resample,
 };
@@ -69,8 +69,9 @@ impl Interpolation {
         call("interpolate", [("input", input)], [], out, |[x], [], out| {
             let (images, axes) = self.check(x)?;
             let lens = axes.map(|axis| axis.outputs);
-            let result =
-                resample(Gathering::Sum, &images.lifted(x)?, lens, Indices::None, |axis| self.table(axes[axis]))?.0;
+            let table = |axis: usize| self.table(axes[axis]);
+            let (x, windows) = (images.lifted(x)?, Windows::listed(&table));
+            let result = resample(Gathering::Sum, images, &x, lens, Indices::None, &windows)?.0;
             delivered(images.lowered(&result)?, out)
         })
     }
@@ -89,8 +90,9 @@ impl Interpolation {
                     gradient,
                     &images.shape(&[&x.shape()[..2], &axes.map(|axis| axis.outputs)].concat()),
                 )?;
-                let (gradient, x) = (images.lifted(gradient)?, images.lifted(x)?);
-                images.lowered(&spread(Gathering::Sum, &gradient, &x, Indices::None, |axis| self.table(axes[axis]))?)
+                spread(Gathering::Sum, images, gradient, &images.lifted(x)?, Indices::None, |axis| {
+                    self.table(axes[axis])
+                })
             },
         )
     }

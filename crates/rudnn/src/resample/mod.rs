@@ -9,11 +9,11 @@ pub use interpolate::{Interpolation, InterpolationMode};
 pub use pool::Pool;
 use ruda_core::{DType, Result};
 use ruda_tensor::Tensor;
-pub(crate) use table::{Rule, Table};
+pub(crate) use table::{Rule, Table, Windows};
 
 use crate::{
     call::float_dtype,
-    images::{dense, is_channels_last, new_images, spatial},
+    images::{Images, dense, is_channels_last, spatial},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -27,9 +27,9 @@ pub(crate) enum Gathering {
 }
 
 /// The tensors are `[outer, depth, height, width, inner]`, contiguous and not empty. The indices are int64.
-pub(crate) struct Resampling<'a> {
+pub(crate) struct Resampling<'a, Tables = [Table; 3]> {
     pub(crate) gathering: Gathering,
-    pub(crate) tables: &'a [Table; 3],
+    pub(crate) tables: &'a Tables,
     pub(crate) x: Tensor,
     pub(crate) out: Tensor,
     pub(crate) indices: Option<Tensor>,
@@ -43,16 +43,17 @@ enum Indices<'a> {
     Given(&'a Tensor),
 }
 
-/// Images of these lengths from `x`, in its layout. `table` is called only once they are known to fit in memory.
+/// Lifted images of these lengths from `x`, in its layout. No table is made until they are known to fit in memory.
 fn resample(
     gathering: Gathering,
+    images: Images,
     x: &Tensor,
     lens: [usize; 3],
     indices: Indices,
-    table: impl Fn(usize) -> Result<Table>,
+    tables: &Windows,
 ) -> Result<(Tensor, Option<Tensor>)> {
     let (dtype, channels_last, [n, c]) = (float_dtype([x])?, is_channels_last(x), [0, 1].map(|axis| x.shape()[axis]));
-    let new = |dtype| new_images([n, c, lens[0], lens[1], lens[2]], dtype, x.device(), channels_last);
+    let new = |dtype| images.empty([n, c, lens[0], lens[1], lens[2]], dtype, x.device(), channels_last);
     let (out, written) = (new(dtype)?, matches!(indices, Indices::Wanted).then(|| new(DType::I64)).transpose()?);
     if out.size() > 0 {
         let stored = |images: &Tensor, dtype| {
@@ -62,11 +63,10 @@ fn resample(
             rublas::arrays::shaped(&images, &[outer, sides[0], sides[1], sides[2], inner])
         };
         let indices = if let Indices::Given(given) = indices { Some(given) } else { written.as_ref() };
-        let (tables, indices) =
-            (&[table(0)?, table(1)?, table(2)?], indices.map(|indices| stored(indices, DType::I64)).transpose()?);
+        let indices = indices.map(|indices| stored(indices, DType::I64)).transpose()?;
         dispatch!(
             x.device(),
-            resample::run(&Resampling { gathering, tables, x: stored(x, dtype)?, out: stored(&out, dtype)?, indices })
+            resample::run(Resampling { gathering, tables, x: stored(x, dtype)?, out: stored(&out, dtype)?, indices })
         )?;
     }
     Ok((out, written))

@@ -5,10 +5,10 @@ use ruda_core::{Dims, Result, ensure};
 use ruda_tensor::Tensor;
 use ruprim::{Reduce, Reduction};
 
-use super::{Gathering, Indices, Rule, Table, resample};
+use super::{Gathering, Indices, Rule, Table, Windows, resample, table::MAX_ENTRIES};
 use crate::{
     call::{call, check_shape, delivered, float_dtype},
-    images::{Images, is_channels_last, new_images, spatial},
+    images::{Images, is_channels_last, spatial},
 };
 
 /// Pooling over the last one to three axes of `[N, C, ...]` or `[C, ...]`. An option is given once, or for each axis.
@@ -134,8 +134,7 @@ impl Pool {
             let (gathering, indices) = indices
                 .as_ref()
                 .map_or((Gathering::Sum, Indices::None), |given| (Gathering::Chosen, Indices::Given(given)));
-            images
-                .lowered(&spread(gathering, &images.lifted(gradient)?, x, indices, |axis| self.table(&checked, axis))?)
+            spread(gathering, *images, gradient, x, indices, |axis| self.table(&checked, axis))
         })
     }
 
@@ -195,9 +194,21 @@ impl Pool {
         if let (ruda_core::Device::Ascend(_), Indices::None, None) = (x.device(), indices, self.divisor_override) {
             return Ok((crate::ascend::resample::pool(x, checked.windows, self.is_max, self.count_include_pad)?, None));
         }
-        resample(if self.is_max { Gathering::Largest } else { Gathering::Sum }, x, lens, indices, |axis| {
-            self.table(checked, axis)
-        })
+        let windows = Windows { table: &|axis| self.table(checked, axis), rules: self.rules(checked) };
+        let gathering = if self.is_max { Gathering::Largest } else { Gathering::Sum };
+        resample(gathering, checked.images, x, lens, indices, &windows)
+    }
+
+    fn rules(&self, Checked { x, windows, .. }: &Checked) -> Option<[Rule; 3]> {
+        let is_plain = |(window, len): (&Window, usize)| {
+            window.dilation == 1 && len.max(window.outputs.saturating_mul(window.taps)) <= MAX_ENTRIES
+        };
+        let rule = |window: Window| {
+            let (taps, stride, before) = (window.taps as u32, window.stride as u32, window.before as u32);
+            Rule { taps, stride, before, counted_padding: if self.count_include_pad { before } else { 0 } }
+        };
+        (self.output_size.is_none() && self.divisor_override.is_none() && windows.iter().zip(spatial(x)).all(is_plain))
+            .then(|| windows.map(rule))
     }
 
     fn table(&self, checked: &Checked, axis: usize) -> Result<Table> {
@@ -205,7 +216,7 @@ impl Pool {
         if self.output_size.is_some() {
             return adaptive_table(len, window.outputs);
         }
-        let table = Table::new(len, window.outputs, |output| {
+        Table::new(len, window.outputs, |output| {
             let taps_before = |end: isize| {
                 ((end - window.input(output, 0)).max(0) as usize).div_ceil(window.dilation).min(window.taps)
             };
@@ -216,10 +227,7 @@ impl Pool {
                 None => inside.len() as f64,
             };
             (inside.map(move |tap| (window.input(output, tap) as usize, 1.0)), if self.is_max { 1.0 } else { divisor })
-        })?;
-        let (taps, stride, before) = (window.taps as u32, window.stride as u32, window.before as u32);
-        let rule = Rule { taps, stride, before, counted_padding: if self.count_include_pad { before } else { 0 } };
-        Ok(Table { rule: (window.dilation == 1 && self.divisor_override.is_none()).then_some(rule), ..table })
+        })
     }
 }
 
@@ -230,9 +238,10 @@ pub(super) fn adaptive_table(len: usize, outputs: usize) -> Result<Table> {
     })
 }
 
-/// The gradient of `x`, in its dtype and layout, given the forward tables.
+/// The gradient of `x`, in its dtype and layout, given the forward tables. Only `x` is lifted.
 pub(super) fn spread(
     gathering: Gathering,
+    images: Images,
     gradient: &Tensor,
     x: &Tensor,
     indices: Indices,
@@ -240,13 +249,14 @@ pub(super) fn spread(
 ) -> Result<Tensor> {
     let (dtype, channels_last) = (float_dtype([x])?, is_channels_last(x));
     if gradient.size() == 0 {
-        return Tensor::zeros(x.shape(), dtype, x.device());
+        return Tensor::zeros(&images.shape(x.shape()), dtype, x.device());
     }
-    let result =
-        resample(gathering, &gradient.astype(dtype)?, spatial(x), indices, |axis| table(axis)?.transposed())?.0;
+    let (gradient, transposed) = (images.lifted(gradient)?.astype(dtype)?, |axis| table(axis)?.transposed());
+    let result = resample(gathering, images, &gradient, spatial(x), indices, &Windows::listed(&transposed))?.0;
     if is_channels_last(&result) == channels_last {
-        return Ok(result);
+        return images.lowered(&result);
     }
-    let copy = new_images([0, 1, 2, 3, 4].map(|axis| x.shape()[axis]), dtype, x.device(), channels_last)?;
-    copy.assign(&result).map(|()| copy)
+    let copy = images.empty([0, 1, 2, 3, 4].map(|axis| x.shape()[axis]), dtype, x.device(), channels_last)?;
+    copy.assign(&result)?;
+    images.lowered(&copy)
 }

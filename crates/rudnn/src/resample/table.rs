@@ -5,7 +5,7 @@ use std::ops::Range;
 use ruda_core::{Result, ensure, error};
 
 /// Kernels count positions and entries in 31 bits.
-const MAX_ENTRIES: usize = 1 << 28;
+pub(super) const MAX_ENTRIES: usize = 1 << 28;
 
 pub(crate) struct Table {
     /// For each result, its first entry, and then the end of the last.
@@ -14,9 +14,6 @@ pub(crate) struct Table {
     /// An input, and its weight.
     pub(crate) entries: Vec<(u32, f64)>,
     pub(crate) inputs: usize,
-    /// All of that in short, where it can be.
-    #[cfg_attr(not(feature = "cuda"), expect(dead_code))]
-    pub(crate) rule: Option<Rule>,
 }
 
 /// Evenly spaced runs of inputs, of weight one. A divisor counts those of its run, and so much of the padding.
@@ -27,6 +24,24 @@ pub(crate) struct Rule {
     pub(crate) stride: u32,
     pub(crate) before: u32,
     pub(crate) counted_padding: u32,
+}
+
+/// The tables of the three axes, which are made only for a kernel that needs them.
+pub(crate) struct Windows<'a> {
+    pub(super) table: &'a dyn Fn(usize) -> Result<Table>,
+    /// The same in short, where it can be.
+    #[cfg_attr(not(feature = "cuda"), expect(dead_code))]
+    pub(crate) rules: Option<[Rule; 3]>,
+}
+
+impl<'a> Windows<'a> {
+    pub(super) fn listed(table: &'a dyn Fn(usize) -> Result<Table>) -> Self {
+        Self { table, rules: None }
+    }
+
+    pub(crate) fn tables(&self) -> Result<[Table; 3]> {
+        Ok([(self.table)(0)?, (self.table)(1)?, (self.table)(2)?])
+    }
 }
 
 fn with_room<T>(len: usize) -> Result<Vec<T>> {
@@ -50,13 +65,8 @@ impl Table {
             Value,
             "the windows along an axis of {inputs} cover more than {MAX_ENTRIES} elements"
         );
-        let mut table = Self {
-            starts: with_room(outputs + 1)?,
-            divisors: with_room(outputs)?,
-            entries: with_room(count)?,
-            inputs,
-            rule: None,
-        };
+        let mut table =
+            Self { starts: with_room(outputs + 1)?, divisors: with_room(outputs)?, entries: with_room(count)?, inputs };
         table.starts.push(0);
         for (entries, divisor) in (0..outputs).map(&gathered) {
             table.entries.extend(entries.map(|(input, weight)| (input as u32, weight)));

@@ -7,13 +7,14 @@ use ruda_core::Result;
 use ruda_tensor::Tensor;
 
 use super::Wide;
-use crate::resample::{Gathering, Resampling};
+use crate::resample::{Gathering, Resampling, Windows};
 
 /// The elements of a vector, and the scalars or vectors that a task gathers at least.
 const VECTOR: usize = 8;
 const TASK_TAPS: usize = 1 << 11;
 
-pub(crate) fn run(problem: &Resampling) -> Result<()> {
+pub(crate) fn run(Resampling { gathering, tables, x, out, indices }: Resampling<Windows>) -> Result<()> {
+    let problem = &Resampling { gathering, tables: &tables.tables()?, x, out, indices };
     in_wide!(problem.x.dtype(), run_as(problem))
 }
 
