@@ -122,7 +122,7 @@ def test_random_geometry(torch_device, data):
 @given(st.data())
 def test_random_depthwise_geometry(torch_device, data):
     """With features and lines on both sides of what fills a vector."""
-    groups, features = data.draw(st.sampled_from([2, 5, 9, 16, 21])), data.draw(st.integers(1, 2))
+    groups, features = data.draw(st.sampled_from([2, 3, 5, 9, 16, 21])), data.draw(st.integers(1, 2))
     sizes = data.draw(st.sampled_from([(70,), (3, 7), (6, 23), (150, 31), (3, 4, 26)]))
     taps, dilation, padding = (
         data.draw(st.tuples(*[st.integers(*ends)] * len(sizes))) for ends in [(1, 4), (1, 3), (0, 6)]

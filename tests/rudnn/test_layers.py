@@ -79,6 +79,13 @@ def test_row_norms(device, dtype, is_affine):
     assert_layer(device, "rms_norm", x, (4, 12), weight, 1e-3)
 
 
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_norms_of_rows_of_one_element(torch_device, layout):
+    x, weight = random((40, 1), "float32"), random((1,), "float32")
+    result = rudnn.rms_norm(place(x, torch_device, layout), (1,), place(weight, torch_device), 0.5)
+    np.testing.assert_allclose(result.numpy(), x / np.sqrt(x * x + 0.5) * weight, rtol=1e-6)
+
+
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_rms_norm_s_default_epsilon_is_torch_s(torch_device, dtype):
     x = torch.full((2, 8), 2.0**-12, dtype=getattr(torch, dtype), device=torch_device)

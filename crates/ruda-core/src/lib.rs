@@ -31,7 +31,7 @@ pub use {
     error::Named,
     layout::{Dims, MAX_RANK, Shape, Strides, broadcast_shapes},
     num_complex::Complex,
-    pieces::{piece, pieces},
+    pieces::{overlapping, piece, pieces},
     usage::Usage,
     view::resolve_axis,
 };

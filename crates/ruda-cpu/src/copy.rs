@@ -1,29 +1,43 @@
 //! The copies that `memcpy` is slow at: short ones, and those whose target will not stay in the cache.
 
-use std::ptr;
+use std::{iter, ptr};
 
-/// Copies bytes, with no call if they are few. The last move overlaps the one before.
+/// Copies bytes, with no call if they are few.
 ///
 /// # Safety
 /// As for [`ptr::copy_nonoverlapping`].
 #[inline(always)]
 pub unsafe fn copy_run(target: *mut u8, source: *const u8, bytes: usize) {
-    #[inline(always)]
-    unsafe fn moves<const N: usize>(target: *mut u8, source: *const u8, bytes: usize, count: usize) {
-        for at in (0..count).map(|index| (index * N).min(bytes - N)) {
-            // SAFETY: the move lies within the caller's runs.
-            unsafe { target.add(at).cast::<[u8; N]>().write(source.add(at).cast::<[u8; N]>().read()) };
-        }
-    }
     // SAFETY: by the contract.
+    unsafe { copy_runs(iter::once((target, source)), bytes) }
+}
+
+/// The same for several targets and sources, which share the choice of moves. The last move overlaps the one before.
+///
+/// # Safety
+/// As for [`ptr::copy_nonoverlapping`], for each pair.
+#[inline(always)]
+pub unsafe fn copy_runs(runs: impl Iterator<Item = (*mut u8, *const u8)>, bytes: usize) {
+    macro_rules! moves {
+        ($size:literal, $count:expr) => {
+            for (target, source) in runs {
+                let copy = |at| target.add(at).cast::<[u8; $size]>().write(source.add(at).cast::<[u8; $size]>().read());
+                (0..$count - 1).for_each(|index| copy(index * $size));
+                copy(bytes - $size);
+            }
+        };
+    }
+    // SAFETY: by the contract; each move lies within its runs.
     unsafe {
         match bytes {
-            2..4 => moves::<2>(target, source, bytes, 2),
-            4..8 => moves::<4>(target, source, bytes, 2),
-            8..16 => moves::<8>(target, source, bytes, 2),
-            16..32 => moves::<16>(target, source, bytes, 2),
-            32..=1024 => moves::<32>(target, source, bytes, bytes.div_ceil(32)),
-            _ => ptr::copy_nonoverlapping(source, target, bytes),
+            2..4 => moves!(2, 2),
+            4..8 => moves!(4, 2),
+            8..16 => moves!(8, 2),
+            16..32 => moves!(16, 2),
+            32..=64 => moves!(32, 2),
+            65..=96 => moves!(32, 3),
+            97..=1024 => moves!(32, bytes.div_ceil(32)),
+            _ => runs.for_each(|(target, source)| ptr::copy_nonoverlapping(source, target, bytes)),
         }
     }
 }

@@ -15,7 +15,7 @@ pub mod simd;
 mod threads;
 mod transpose;
 
-pub use copy::{copy_past_cache, copy_run, publish_copies};
+pub use copy::{copy_past_cache, copy_run, copy_runs, publish_copies};
 pub use isa::{Isa, MultiplyAdd, streamed, vectorized, vectorized_with};
 pub use machine::{l2_cache_bytes, memory_limit, processor_name};
 pub use packages::{add_package_directories, package_directories};

@@ -1,5 +1,8 @@
 //! Transposition of a block that fits the cache.
 
+#[cfg(target_arch = "x86_64")]
+use ruda_core::overlapping;
+
 /// Sets `target[c * target_pitch + r]` to `source[r * source_pitch + c]`. Pitches are in bytes, and
 /// neither side need be aligned.
 ///
@@ -111,8 +114,8 @@ impl<T: Copy> Block<T> {
     #[cfg(target_arch = "x86_64")]
     #[inline(always)]
     unsafe fn by_squares<const N: usize>(self, rows: usize, columns: usize) {
-        for row in (0..rows.div_ceil(N)).map(|index| (index * N).min(rows - N)) {
-            for column in (0..columns.div_ceil(N)).map(|index| (index * N).min(columns - N)) {
+        for row in overlapping(rows, N) {
+            for column in overlapping(columns, N) {
                 let targets = std::array::from_fn(|own| self.at(row, column + own).target);
                 // SAFETY: the square is inside the block.
                 unsafe {
@@ -130,7 +133,7 @@ impl<T: Copy> Block<T> {
         // Two squares down fill a whole cache line of the target.
         for first in (0..rows).step_by(2 * side) {
             let (upper, lower) = (first.min(rows - side), (first + side).min(rows - side));
-            for column in (0..columns.div_ceil(half)).map(|index| (index * half).min(columns - half)) {
+            for column in overlapping(columns, half) {
                 // SAFETY: the half squares are inside the block.
                 unsafe {
                     self.at(upper, column).half_square();

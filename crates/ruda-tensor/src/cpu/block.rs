@@ -3,7 +3,7 @@
 use std::mem::MaybeUninit;
 
 use ruda_core::{DType, pieces};
-use ruda_cpu::{copy_run, transpose};
+use ruda_cpu::{copy_runs, transpose};
 
 use super::{Cast, Run};
 
@@ -69,7 +69,9 @@ impl Block {
         if to.dtype == from.dtype && [to, from].iter().all(|block| block.strides[1] == 1) && (2..=256).contains(&bytes)
         {
             // SAFETY: by the contract.
-            return (0..rows).for_each(|row| unsafe { copy_run(to.row(row).start, from.row(row).start, bytes) });
+            return unsafe {
+                copy_runs((0..rows).map(|row| (to.row(row).start, from.row(row).start.cast_const())), bytes)
+            };
         }
         let by_columns = if columns < SHORT_RUN { rows > columns } else { rows >= SHORT_RUN && to.strides[0] == 1 };
         if by_columns {

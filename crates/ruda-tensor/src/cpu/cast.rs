@@ -1,6 +1,6 @@
 //! Casting one run of elements: the inner loop of every copy, and of packing in the libraries.
 
-use ruda_core::{DType, Element, bf16, with_element};
+use ruda_core::{DType, Element, bf16, overlapping, with_element};
 #[cfg(target_arch = "x86_64")]
 use ruda_cpu::Isa;
 use ruda_cpu::vectorized;
@@ -73,10 +73,8 @@ unsafe fn map<T: Copy, S>(target: Run, source: Run, len: usize, read: impl Fn(*c
         if target.stride == 1 && source.stride == 1 {
             (0..len).for_each(|i| to.add(i).write(read(from.add(i))));
         } else if target.stride == 1 && source.stride == 0 && len >= GROUP {
-            // The last group overlaps the one before, which leaves no tail.
-            let (group, starts) =
-                ([read(from); GROUP], (0..len.div_ceil(GROUP)).map(|index| (index * GROUP).min(len - GROUP)));
-            starts.for_each(|start| to.add(start).cast::<[T; GROUP]>().write(group));
+            let group = [read(from); GROUP];
+            overlapping(len, GROUP).for_each(|start| to.add(start).cast::<[T; GROUP]>().write(group));
         } else {
             (0..len as isize).for_each(|i| to.offset(i * target.stride).write(read(from.offset(i * source.stride))));
         }
@@ -173,7 +171,7 @@ mod f16c {
         }
     }
 
-    /// Unless the runs have gaps, or are shorter than a vector. The last vector overlaps the one before.
+    /// Unless the runs have gaps, or are shorter than a vector.
     #[inline(always)]
     fn by_vectors<T, S, const LANES: usize>(
         target: Run,
@@ -181,12 +179,11 @@ mod f16c {
         len: usize,
         vector: impl Fn(*mut T, *const S),
     ) -> Option<()> {
-        let last = len.checked_sub(LANES).filter(|_| target.stride == 1 && source.stride == 1)?;
-        let at = |first: usize| {
-            vector(target.start.cast::<T>().wrapping_add(first), source.start.cast::<S>().wrapping_add(first))
-        };
-        (0..last.div_ceil(LANES)).for_each(|index| at(index * LANES));
-        at(last);
+        let starts =
+            (len >= LANES && target.stride == 1 && source.stride == 1).then(|| ruda_core::overlapping(len, LANES))?;
+        for first in starts {
+            vector(target.start.cast::<T>().wrapping_add(first), source.start.cast::<S>().wrapping_add(first));
+        }
         Some(())
     }
 }

@@ -1,11 +1,11 @@
 //! Permutations with short axes. A box is read into the cache in the source's order, and written in the target's.
 
-use std::{array, cmp::Reverse};
+use std::{array, cmp::Reverse, ops::RangeInclusive};
 
-use ruda_core::{Axes, Axis, DType, Result, offsets_at, step_count};
+use ruda_core::{Axes, Axis, DType, Result, offsets_at, overlapping, step_count};
 use ruda_cpu::{
-    SCRATCH_BYTES, copy_past_cache, copy_run, publish_copies, simd::prefetch_far, streamed, transpose_square,
-    try_parallel_ranges, with_scratch,
+    SCRATCH_BYTES, copy_past_cache, copy_run, copy_runs, publish_copies, simd::prefetch_far, streamed,
+    transpose_square, try_parallel_ranges, with_scratch,
 };
 
 use super::{Cast, Run};
@@ -17,11 +17,11 @@ const LEAST_BYTES: usize = 128 << 10;
 const CACHED_BYTES: usize = 4 << 20;
 /// A target of this size does not stay in the cache.
 const STREAMED_BYTES: usize = 16 << 20;
-const BOX_BYTES: usize = 96 << 10;
+const BOX_BYTES: RangeInclusive<usize> = 8 << 10..=96 << 10;
 const LINE: usize = 64;
 /// A buffer holds a box of bytes that are staged in the widest dtype. The odd lines set the three apart in the cache.
 const BUFFER_BYTES: usize = SCRATCH_BYTES / 3 - 17 * LINE;
-const _: () = assert!(16 * BOX_BYTES <= BUFFER_BYTES);
+const _: () = assert!(16 * *BOX_BYTES.end() <= BUFFER_BYTES);
 
 /// What is done to a staged box: the dtypes of its result and its operand, and the function of those runs.
 pub(super) type Stage<'a> = ([DType; 2], &'a (dyn Fn([*mut u8; 1 + MAX_INPUTS], usize) + Sync));
@@ -36,13 +36,17 @@ pub(super) fn plan(axes: &[Axis<{ 1 + MAX_INPUTS }>], size: usize) -> Option<Box
         own.len * if other.strides[at] == own.len as isize { other.len } else { 1 }
     };
     let run = across.map_or(inner.len, |across| run(inner, across, 0).min(run(across, inner, 1)));
+    // A box is written a row at a time, and a row ends at a gap in the target.
+    let ends_at_gap = axes.len() > 1 && axes[axes.len() - 2].strides[0] != inner.len as isize;
     let suits_tiles = match bytes {
+        _ if ends_at_gap && inner.len * size < LINE / 2 => true,
         STREAMED_BYTES.. => false,
-        CACHED_BYTES.. => run * size >= 4 * LINE,
-        LEAST_BYTES.. => run * size >= 4 * LINE || side >= 8,
-        _ => run * size >= 4 * LINE || side >= 8 || axes.len() < 3 || bytes < LEAST_BYTES / 8,
+        _ if run * size >= 4 * LINE => true,
+        CACHED_BYTES.. => false,
+        LEAST_BYTES.. => side >= 8,
+        _ => side >= 8 || axes.len() < 3 || bytes < LEAST_BYTES / 8,
     };
-    (!suits_tiles).then(|| Boxes::new(axes, BOX_BYTES.min(bytes / 16) / size))?
+    (!suits_tiles).then(|| Boxes::new(axes, (bytes / 16).clamp(*BOX_BYTES.start(), *BOX_BYTES.end()) / size))?
 }
 
 /// # Safety
@@ -125,11 +129,11 @@ impl Rows {
         unsafe {
             let staged = |at: usize| stage.offset(start).add(*units.get_unchecked(at) as usize);
             if self.unit > 1 {
-                let bytes = self.unit * size_of::<T>();
-                (0..units.len()).for_each(|at| copy_run(row(0).add(at * self.unit).cast(), staged(at).cast(), bytes));
+                let runs = (0..units.len()).map(|at| (row(0).add(at * self.unit).cast(), staged(at).cast()));
+                copy_runs(runs, self.unit * size_of::<T>());
             } else if are_neighbours && units.len() >= N {
                 let rows: [_; N] = array::from_fn(row);
-                for at in (0..units.len()).step_by(N).map(|at| at.min(units.len() - N)) {
+                for at in overlapping(units.len(), N) {
                     transpose_square(rows.map(|row| row.add(at)), array::from_fn(|column| staged(at + column)));
                 }
                 return N;
@@ -237,7 +241,7 @@ unsafe fn run_whole(boxes: &Boxes, places: [(usize, DType); 2], stage: Option<St
         let offsets = offsets_at(&grid, index.min(count - 1));
         [0, 1].map(|at| (places[at].0 as *mut u8).wrapping_offset(offsets[at] * dtypes[at].size() as isize))
     };
-    try_parallel_ranges(count, 1, |own| {
+    try_parallel_ranges(count, LEAST_BYTES / 4 / (boxes.volume() * size), |own| {
         // SAFETY: by the contract of `run`; only this task has these boxes, and each third of the scratch holds one.
         with_scratch(|scratch| unsafe {
             let [first, second, lines] = [0, 1, 2].map(|third| scratch.add(third * BUFFER_BYTES));

@@ -54,9 +54,9 @@ fn causal_attention_and_its_gradients() -> Result<()> {
 /// Gathered windows, Winograd's transform, and depthwise.
 #[test]
 fn every_config_of_a_convolution() -> Result<()> {
-    let side = 9;
+    let side = 11;
     for (dtype, channels, groups) in
-        [(DType::F16, 32, 1), (DType::F32, 48, 1), (DType::F64, 32, 1), (DType::F32, 35, 35)]
+        [(DType::F16, 32, 1), (DType::F32, 48, 1), (DType::F64, 32, 1), (DType::F32, 35, 35), (DType::F32, 24, 24)]
     {
         let (seen, pixels) = (channels / groups, side * side);
         let (x, images) = sample(&[1, channels, side, side], dtype, 1)?;

@@ -3,7 +3,7 @@
 use std::{cell::Cell, slice};
 
 use ruda_core::{Result, error};
-use ruda_tensor::cpu::Block;
+use ruda_tensor::{Tensor, cpu::Block};
 
 use super::Wide;
 
@@ -41,6 +41,12 @@ pub(super) fn with_buffers<T: Wide, const N: usize>(
         KEPT.set(lines);
     }
     outcome
+}
+
+/// A norm's weight and bias. In place of one that is absent are `len` values that change nothing.
+pub(super) fn weight_and_bias<T: Wide>([weight, bias]: [Option<&Tensor>; 2], len: usize) -> Result<[Vec<T>; 2]> {
+    let values = |given: Option<&Tensor>, absent| given.map_or_else(|| Ok(vec![absent; len]), Tensor::to_vec);
+    Ok([values(weight, T::one())?, values(bias, T::neg_zero())?])
 }
 
 /// A buffer as rows that are `pitch` apart.

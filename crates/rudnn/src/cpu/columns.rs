@@ -6,7 +6,7 @@ use ruda_tensor::{Tensor, cpu::Block};
 
 use super::{
     Wide,
-    buffers::{as_rows, with_buffers},
+    buffers::{as_rows, weight_and_bias, with_buffers},
 };
 use crate::rows::{RowFunction, Rows};
 
@@ -16,9 +16,10 @@ const TASK_ELEMENTS: usize = 1 << 13;
 
 /// For a softmax, its logarithm, or a norm with a weight for each step. It takes no `extra`.
 pub(super) fn run<T: Wide>(rows: &Rows, out: &Tensor) -> Result<()> {
-    let ([count, len], inner) = (rows.sizes(), rows.x.strides()[rows.x.rank() - 1] as usize);
-    let [weight, bias] = [rows.weight, rows.bias].map(|given| given.map(Tensor::to_vec::<T>).transpose());
-    let (weight, bias) = (weight?.unwrap_or(vec![T::one(); len]), bias?.unwrap_or(vec![T::neg_zero(); len]));
+    let [count, len] = rows.sizes();
+    let inner = if rows.is_across { rows.x.strides()[rows.x.rank() - 1] as usize } else { 1 };
+    let is_norm = matches!(rows.function, RowFunction::Norm { .. });
+    let [weight, bias] = weight_and_bias([rows.weight, rows.bias], if is_norm { len } else { 0 })?;
     // A tile has some of the rows of one matrix, or else all those of a few.
     let (matrices, across, together) = (count / inner, inner.div_ceil(ABREAST), (ABREAST / inner).max(1));
     try_parallel_ranges(matrices.div_ceil(together) * across, TASK_ELEMENTS / (len * ABREAST), |own| {

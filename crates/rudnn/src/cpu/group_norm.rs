@@ -6,7 +6,11 @@ use ruda_core::{Result, piece};
 use ruda_cpu::{try_parallel_ranges, vectorized, vectorized_with};
 use ruda_tensor::Tensor;
 
-use super::{Wide, buffers::with_buffers, lanes::update};
+use super::{
+    Wide,
+    buffers::{weight_and_bias, with_buffers},
+    lanes::update,
+};
 
 /// A band of pixels stays in the cache for both passes over it. It has about so many elements, in so many rows.
 const BAND_ELEMENTS: usize = 1 << 13;
@@ -74,8 +78,7 @@ fn run_as<T: Wide>(&Problem { x, out, groups, parameters, eps }: &Problem) -> Re
         }
         Ok(())
     })?;
-    let [weight, bias] = parameters.map(|given| given.map(Tensor::to_vec::<T>).transpose());
-    let (weight, bias) = (weight?.unwrap_or(vec![T::one(); channels]), bias?.unwrap_or(vec![T::zero(); channels]));
+    let [weight, bias] = weight_and_bias::<T>(parameters, channels)?;
     let bias = bias.repeat(abreast);
     try_parallel_ranges(images * bands, fewest.max(4), |own| {
         with_buffers([lanes; 2], |[means, scales]| {

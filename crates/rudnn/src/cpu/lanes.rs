@@ -24,12 +24,6 @@ fn joined<T: Wide>(lanes: [T; LANES], join: impl Fn(T, T) -> T) -> T {
     lanes[0]
 }
 
-/// Where each group of `size` starts. The last overlaps the one before, so that it is whole too.
-#[inline(always)]
-pub(super) fn overlapping(len: usize, size: usize) -> impl Iterator<Item = usize> {
-    (0..len.div_ceil(size)).map(move |group| (group * size).min(len - size))
-}
-
 /// How many of a row's elements are left after its whole vectors, if one more that overlaps them can take those.
 #[inline(always)]
 fn ragged_lanes(len: usize) -> usize {

@@ -142,6 +142,7 @@ pub(super) struct Abreast<T> {
     stages: Vec<Stage<T>>,
     /// Where the stages leave each frequency.
     places: Vec<u16>,
+    /// Those that untangle pairs of reals.
     turns: Vec<Complex<T>>,
 }
 
@@ -168,13 +169,8 @@ impl<T: Part> Abreast<T> {
             places =
                 (0..radix).flat_map(|digit| places.iter().map(move |place| place + (digit * rest) as u16)).collect();
         }
-        Some(Self {
-            n,
-            form,
-            stages,
-            places,
-            turns: (0..=len / 2).map(|k| T::complex(untangler(root(k, n)))).collect(),
-        })
+        let turns = (0..=len / 2).filter(|_| form.is_packed(n)).map(|k| T::complex(untangler(root(k, n)))).collect();
+        Some(Self { n, form, stages, places, turns })
     }
 
     /// Whether the lines are dense, and enough to fill the lanes.

@@ -2,7 +2,7 @@
 
 use std::{array, hint::select_unpredictable, marker::PhantomData};
 
-use ruda_core::{DType, Element, c64, c128, pieces};
+use ruda_core::{DType, Element, c64, c128, overlapping, pieces};
 use ruda_cpu::{simd::prefetch, streamed};
 
 use super::{elements, loops::Flag, number::Number, shared};
@@ -337,8 +337,7 @@ unsafe fn across<F: Folder>(states: *mut u8, leaf: &Leaf) {
 /// [`across`], with a group of states at a time in registers. The leaf has a group or more, and a step or more.
 #[inline(always)]
 unsafe fn narrow_across<F: Folder>(states: &mut [F::State], centers: &[F::In], leaf: &Leaf) {
-    // The last group overlaps the one before.
-    for first in (0..leaf.results.div_ceil(GROUP)).map(|group| (group * GROUP).min(leaf.results - GROUP)) {
+    for first in overlapping(leaf.results, GROUP) {
         let (start, centers) = (leaf.values.cast::<F::In>().wrapping_add(first), &centers[first..][..GROUP]);
         let row = |step: usize| start.wrapping_byte_offset(step as isize * leaf.pitch);
         // SAFETY: by the contract.

@@ -3,7 +3,7 @@
 use std::ops::{Range, RangeInclusive};
 
 use ruda_core::{Axes, Axis, Result, c128, offsets_at, piece, step_count};
-use ruda_cpu::{copy_run, num_threads, try_parallel_for};
+use ruda_cpu::{copy_run, num_threads, try_parallel_for, try_parallel_ranges};
 use ruda_tensor::{Tensor, cpu::TASK_BYTES};
 
 use super::number::Number;
@@ -121,8 +121,7 @@ pub(crate) fn gather(lookup: &Lookup, out: &Tensor) -> Result<()> {
     };
     walk.axes.truncate(walk.axes.len() - usize::from(row > 1));
     let (count, each) = (out.size() / row, TASK_BYTES / (row * out.dtype().size()).max(16));
-    try_parallel_for(count.div_ceil(each), |task| {
-        let steps = piece(task, each, count);
+    try_parallel_ranges(count, each, |steps| {
         // SAFETY: the types are the tensors', the walk checks each index, and each task has its own part of `out`.
         with_bits!(lookup, T, I => unsafe {
             match row {

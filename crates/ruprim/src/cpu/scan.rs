@@ -28,6 +28,7 @@ const PIECE: usize = 8 << 10;
 const WIDEST: usize = 2048;
 /// Threads that shared fewer lanes would fight over their cache lines.
 const NARROWEST: usize = 64;
+const SHORT_LANE: usize = 256;
 const TASK_ELEMENTS: usize = 32 << 10;
 /// With this many lanes, the threads have enough to share without sharing a lane.
 const ENOUGH_LANES: usize = 64;
@@ -299,7 +300,9 @@ impl Job<'_> {
 
     fn goes_across(&self) -> bool {
         let lie_side_by_side = self.inner.strides[0] == 1 || self.inner.strides[1] < self.problem.steps.strides[1];
-        self.inner.len >= 8 && lie_side_by_side
+        // Short lanes would each cost a strided copy.
+        let fewest = if self.problem.steps.len <= SHORT_LANE { 4 } else { 8 };
+        self.inner.len >= fewest && lie_side_by_side
     }
 
     /// Scans tile `index` of those that are `width` lanes wide.

@@ -1,6 +1,6 @@
 //! One thread's block of a result: the loops around the register tiles.
 
-use std::ops::Range;
+use std::{mem, ops::Range};
 
 use ruda_core::DType;
 use ruda_cpu::{Isa, SCRATCH_BYTES, l2_cache_bytes};
@@ -22,6 +22,8 @@ pub(super) const SUMS_BYTES: usize = SCRATCH_BYTES - PANELS_BYTES - ROWS_BYTES -
 const ALIASING_PITCH: isize = 4096;
 
 const FEW_ROWS: usize = 256;
+/// Narrow strips are finished together, once they have so many sums.
+const FINISHED_SUMS: usize = 1024;
 
 /// The kernels and the cache blocking for one problem.
 pub(super) struct Blocking {
@@ -195,6 +197,7 @@ impl Blocking {
                     .filter(|_| next == [k, 0])
                     .unwrap_or(whole.block(next[0]..k, next[1]..whole.columns).address);
                 let next_step = (b_pitch as usize).div_ceil(a.rows.div_ceil(self.tile_rows)).min(64);
+                let mut finished_rows = 0;
                 for (turn, rows) in self.strips(a.rows).enumerate() {
                     // With many rows, the panels are seldom new, and the strips always are.
                     let below = a_start.wrapping_offset(rows.end as isize * a_pitch);
@@ -224,8 +227,9 @@ impl Blocking {
                     };
                     // SAFETY: the strip lies in the block, and the kernels are those of this processor.
                     unsafe { self.kernels[rows.len() - 1](&strip) };
-                    if steps.end == k {
-                        finished(rows, columns.clone());
+                    let are_enough = rows.end == a.rows || (rows.end - finished_rows) * columns.len() >= FINISHED_SUMS;
+                    if steps.end == k && are_enough {
+                        finished(mem::replace(&mut finished_rows, rows.end)..rows.end, columns.clone());
                     }
                 }
             }

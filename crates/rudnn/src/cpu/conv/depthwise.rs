@@ -3,7 +3,7 @@
 use std::{ops::Range, slice};
 
 use rublas::arrays::shaped;
-use ruda_core::{DType, Element, Result, bf16, piece, pieces};
+use ruda_core::{DType, Element, Result, bf16, overlapping, piece, pieces};
 use ruda_cpu::{MultiplyAdd, simd::prefetch, try_parallel_for, vectorized_with};
 use ruda_tensor::Tensor;
 use ruprim::{Reduce, Reduction};
@@ -14,7 +14,7 @@ use crate::{
     cpu::{
         Wide,
         buffers::{as_rows, with_buffers},
-        lanes::{overlapping, update},
+        lanes::update,
     },
     images::{dense, spatial},
 };
@@ -25,6 +25,7 @@ const TILE_PIXELS: usize = 32;
 const MOST_PARTS: usize = 32;
 /// The pixels whose sums are in registers together.
 const ABREAST: usize = 4;
+const JOINED_LANES: usize = 16;
 
 /// Calls a function that is generic over the source's elements and the lanes: as many as fill a cache line, or as there
 /// are features for.
@@ -80,6 +81,23 @@ struct Run<'a, S> {
     newest: &'a [usize],
     step: usize,
     inputs: &'a [S],
+}
+
+/// A row for each tap, with the features repeated for each of the pixels that are joined.
+struct Weights<T> {
+    values: Vec<T>,
+    joined: usize,
+}
+
+impl<T: Wide> Weights<T> {
+    /// Few features would leave lanes idle, so the fewest pixels are joined that waste at most an eighth of them.
+    fn new(problem: &Correlation, width: usize) -> Result<Self> {
+        let fills = |lanes: usize| lanes >= JOINED_LANES && 7 * lanes.next_multiple_of(JOINED_LANES) <= 8 * lanes;
+        let most = if problem.windows[2].stride == 1 && width < 4 * JOINED_LANES { JOINED_LANES } else { 1 };
+        let joined = (1..=most).find(|joined| fills(joined * width)).unwrap_or(1);
+        let values = problem.weight.transpose(&[3, 4, 5, 2, 0, 1])?.to_vec::<T>()?;
+        Ok(Self { values: values.chunks(width).flat_map(|row| row.repeat(joined)).collect(), joined })
+    }
 }
 
 impl<'a> Source<'a> {
@@ -140,31 +158,33 @@ impl<S: Element> Run<'_, S> {
         }
     }
 
-    /// Sets its rows of `sums`, `P` at a time. It has that many, and `weights` has a row for each tap.
+    /// Sets its rows of `sums`, `P` times `joined` at a time. It has that many, and `weights` has a row for each tap.
+    /// So many neighbouring pixels make one row of lanes, which needs their inputs to be neighbours too.
     #[inline(always)]
     unsafe fn sum<T: Wide, const P: usize, const N: usize>(
         &self,
         fused: MultiplyAdd,
         sums: &mut [T],
-        weights: &[T],
-        width: usize,
+        weights: &Weights<T>,
+        [width, joined]: [usize; 2],
     ) {
-        for pixel in overlapping(self.rows.len(), P) {
-            for feature in overlapping(width, N) {
+        let (pitch, weights) = (weights.joined * width, &weights.values[..]);
+        for pixel in overlapping(self.rows.len(), P * joined) {
+            for feature in overlapping(joined * width, N) {
                 let mut own = [[T::zero(); N]; P];
                 self.ask_ahead::<P>(pixel, feature);
                 for &(tap, at) in self.taps {
                     // SAFETY: by the contract, and the run's windows have these inputs.
                     unsafe {
-                        let weights = lanes(weights, tap * width + feature);
+                        let weights = lanes(weights, tap * pitch + feature);
                         for (i, own) in own.iter_mut().enumerate() {
-                            let inputs = lanes(self.inputs, at + (pixel + i) * self.step + feature);
+                            let inputs = lanes(self.inputs, at + (pixel + i * joined) * self.step + feature);
                             add_products(fused, own, [weights, inputs]);
                         }
                     }
                 }
                 for (i, own) in own.iter().enumerate() {
-                    sums[(self.rows.start + pixel + i) * width + feature..][..N].copy_from_slice(own);
+                    sums[(self.rows.start + pixel + i * joined) * width + feature..][..N].copy_from_slice(own);
                 }
             }
         }
@@ -206,7 +226,11 @@ impl<S: Element> Run<'_, S> {
 }
 
 pub(super) fn correlate<T: Wide>(problem: &Correlation, results: &Results<T>) -> Result<()> {
-    fn run<T: Wide, S: Element, const N: usize>(source: &Source, weights: &[T], results: &Results<T>) -> Result<()> {
+    fn run<T: Wide, S: Element, const N: usize>(
+        source: &Source,
+        weights: &Weights<T>,
+        results: &Results<T>,
+    ) -> Result<()> {
         let (width, height, pixels) =
             (source.width, source.tile_pixels(), source.x.shape()[0] * source.geometry.pixels());
         try_parallel_for(pixels.div_ceil(height), |task| {
@@ -220,8 +244,11 @@ pub(super) fn correlate<T: Wide>(problem: &Correlation, results: &Results<T>) ->
                             piece(task, height, pixels),
                             #[inline(always)]
                             |run| match run.rows.len() {
-                                ABREAST.. => run.sum::<T, ABREAST, N>(fused, sums, weights, width),
-                                _ => run.sum::<T, 1, N>(fused, sums, weights, width),
+                                len if weights.joined > 1 && len >= ABREAST * weights.joined => {
+                                    run.sum::<T, ABREAST, JOINED_LANES>(fused, sums, weights, [width, weights.joined])
+                                }
+                                ABREAST.. => run.sum::<T, ABREAST, N>(fused, sums, weights, [width, 1]),
+                                _ => run.sum::<T, 1, N>(fused, sums, weights, [width, 1]),
                             },
                         );
                     },
@@ -231,8 +258,9 @@ pub(super) fn correlate<T: Wide>(problem: &Correlation, results: &Results<T>) ->
             })
         })
     }
-    let (geometry, weights) = (problem.geometry(), problem.weight.transpose(&[3, 4, 5, 2, 0, 1])?.to_vec::<T>()?);
+    let geometry = problem.geometry();
     let source = Source::new::<T>(&geometry, problem.x)?;
+    let weights = Weights::new(problem, source.width)?;
     in_lanes!(T, source, run(&source, &weights, results))
 }
 

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use rublas::{arrays::shaped, multiply_blocks};
 use ruda_core::{Result, piece, pieces};
-use ruda_cpu::{copy_run, free_threads, streamed, try_parallel_for};
+use ruda_cpu::{copy_runs, free_threads, streamed, try_parallel_for};
 use ruda_tensor::{Tensor, cpu::Block};
 use ruprim::{Reduce, Reduction};
 
@@ -114,25 +114,22 @@ impl<'a> Patches<'a> {
             move || unsafe {
                 for (place, rows) in runs(self.geometry, self.lens[2], pixels) {
                     let at = |tap| input_pixel(self.geometry, self.lens, place, tap);
-                    // Each row, and the bytes from the first result's inputs to its own.
-                    let rows = rows.enumerate().map(|(index, row)| (target.row(row).start, index * step));
+                    let targets = |first: usize| rows.clone().map(move |row| target.row(row).start.add(first * size));
+                    let sources = |first: *const u8| (0..rows.len()).map(move |index| first.add(index * step));
                     if let (Some(corner), Some(_)) = (at([0; 3]), at(last)) {
-                        for (row, shift) in rows {
-                            for (offset, columns) in &columns.merged {
-                                let from = source(corner, *offset).add(shift);
-                                copy_run(row.add(columns.start * size), from, columns.len() * size);
-                            }
+                        for (offset, columns) in &columns.merged {
+                            copy_runs(
+                                targets(columns.start).zip(sources(source(corner, *offset))),
+                                columns.len() * size,
+                            );
                         }
                         continue;
                     }
                     for Segment { tap, channel, columns, .. } in &columns.by_tap {
-                        let first = at(*tap).map(|pixel| source(pixel, *channel));
-                        for (row, shift) in rows.clone() {
-                            let (to, bytes) = (row.add(columns.start * size), columns.len() * size);
-                            match first {
-                                Some(first) => copy_run(to, first.add(shift), bytes),
-                                None => to.write_bytes(0, bytes),
-                            }
+                        let (targets, bytes) = (targets(columns.start), columns.len() * size);
+                        match at(*tap) {
+                            Some(pixel) => copy_runs(targets.zip(sources(source(pixel, *channel))), bytes),
+                            None => targets.for_each(|to| to.write_bytes(0, bytes)),
                         }
                     }
                 }

@@ -1,6 +1,6 @@
 //! Each result is folded from its whole window, in registers. A vector's lanes are channels, or else images.
 
-use ruda_core::{Result, piece};
+use ruda_core::{Result, overlapping, piece};
 use ruda_cpu::{try_parallel_ranges, vectorized};
 use ruda_tensor::{Tensor, cpu::Block};
 
@@ -9,7 +9,6 @@ use crate::{
     cpu::{
         Wide,
         buffers::{as_rows, with_buffers},
-        lanes::overlapping,
     },
     resample::{Gathering, Resampling},
 };
