@@ -114,7 +114,7 @@ unsafe fn convert_vectorized<T: Element, S: Element>(target: Run, source: Run, l
 mod f16c {
     use std::arch::x86_64::*;
 
-    use ruda_core::{DType, f16};
+    use ruda_core::{DType, f16, overlapping};
 
     use super::{Isa, Run, map};
 
@@ -179,8 +179,7 @@ mod f16c {
         len: usize,
         vector: impl Fn(*mut T, *const S),
     ) -> Option<()> {
-        let starts =
-            (len >= LANES && target.stride == 1 && source.stride == 1).then(|| ruda_core::overlapping(len, LANES))?;
+        let starts = (len >= LANES && target.stride == 1 && source.stride == 1).then(|| overlapping(len, LANES))?;
         for first in starts {
             vector(target.start.cast::<T>().wrapping_add(first), source.start.cast::<S>().wrapping_add(first));
         }

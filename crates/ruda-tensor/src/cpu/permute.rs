@@ -36,10 +36,10 @@ pub(super) fn plan(axes: &[Axis<{ 1 + MAX_INPUTS }>], size: usize) -> Option<Box
         own.len * if other.strides[at] == own.len as isize { other.len } else { 1 }
     };
     let run = across.map_or(inner.len, |across| run(inner, across, 0).min(run(across, inner, 1)));
-    // A box is written a row at a time, and a row ends at a gap in the target.
-    let ends_at_gap = axes.len() > 1 && axes[axes.len() - 2].strides[0] != inner.len as isize;
+    // A box is written a row at a time, and a row ends at a gap in the target, even one within a cache line.
+    let pitch = axes.len().checked_sub(2).map_or(0, |rows| axes[rows].strides[0].unsigned_abs());
     let suits_tiles = match bytes {
-        _ if ends_at_gap && inner.len * size < LINE / 2 => true,
+        _ if pitch > inner.len && pitch * size <= LINE && inner.len * size < LINE / 2 => true,
         STREAMED_BYTES.. => false,
         _ if run * size >= 4 * LINE => true,
         CACHED_BYTES.. => false,

@@ -1,5 +1,7 @@
 //! Softmaxes and norms along a short axis, or one that is not the last. A vector's lanes are neighbouring rows.
 
+use std::hint::black_box;
+
 use ruda_core::{Result, piece};
 use ruda_cpu::{MultiplyAdd, math::decay, try_parallel_ranges, vectorized_with};
 use ruda_tensor::{Tensor, cpu::Block};
@@ -61,6 +63,12 @@ pub(super) fn run<T: Wide>(rows: &Rows, out: &Tensor) -> Result<()> {
     })
 }
 
+/// For a loop whose steps are independent. Else the compiler makes them a vector's lanes, by gathers and scatters.
+#[inline(always)]
+fn steps<T>(values: &mut [[T; ABREAST]]) -> impl Iterator<Item = &mut [T; ABREAST]> {
+    values.iter_mut().map(black_box)
+}
+
 #[inline(always)]
 fn norm<T: Wide>(values: &mut [[T; ABREAST]], centers: bool, eps: T, [weight, bias]: [&[T]; 2], fused: MultiplyAdd) {
     let (len, mut factors) = (T::of(values.len() as f64), [T::zero(); ABREAST]);
@@ -85,7 +93,7 @@ fn norm<T: Wide>(values: &mut [[T; ABREAST]], centers: bool, eps: T, [weight, bi
     for factor in &mut factors {
         *factor = (*factor / len + eps).sqrt().recip();
     }
-    for (step, (&weight, &bias)) in values.iter_mut().zip(weight.iter().zip(bias)) {
+    for (step, (&weight, &bias)) in steps(values).zip(weight.iter().zip(bias)) {
         for lane in 0..ABREAST {
             step[lane] = fused.of(step[lane] * factors[lane], weight, bias);
         }
@@ -111,9 +119,11 @@ fn softmax<T: Wide>(values: &mut [[T; ABREAST]], function: RowFunction, fused: M
     for total in &mut totals {
         *total = if takes_logarithm { total.ln() } else { total.recip() };
     }
-    for step in values {
+    let (factors, offsets) =
+        if takes_logarithm { ([T::one(); ABREAST], totals) } else { (totals, [T::zero(); ABREAST]) };
+    for step in steps(values) {
         for lane in 0..ABREAST {
-            step[lane] = if takes_logarithm { step[lane] - totals[lane] } else { step[lane] * totals[lane] };
+            step[lane] = step[lane] * factors[lane] - offsets[lane];
         }
     }
 }

@@ -152,14 +152,14 @@ impl<T: Part> Abreast<T> {
     /// Unless rustfft does better, as it does for longer complex lines whose length is made of twos and threes.
     pub(super) fn new(n: usize, form: Form) -> Option<Self> {
         let len = form.core_len(n);
-        let is_awkward = len <= SHORT || len.is_multiple_of(5) || len.is_multiple_of(7);
+        let is_awkward = len <= SHORT || [5, 7, 11, 13].into_iter().any(|prime| len.is_multiple_of(prime));
         let suits = form.is_packed(n) || is_awkward;
         if !suits || len < 2 || 2 * VECTOR_BYTES * len > MOST_BYTES {
             return None;
         }
         let (mut stages, mut places, mut rest) = (Vec::new(), vec![0], len);
         while rest > 1 {
-            let radix = [7, 5, 3, 4, 2].into_iter().find(|&radix| rest.is_multiple_of(radix))?;
+            let radix = [13, 11, 7, 5, 3, 4, 2].into_iter().find(|&radix| rest.is_multiple_of(radix))?;
             let twists = (0..rest).map(|at| root(at / radix * (at % radix), rest));
             stages.push(Stage {
                 radix,
@@ -276,7 +276,9 @@ impl<T: Part> Abreast<T> {
                     3 => stage.run::<V, 3>(&mut values[..len]),
                     4 => stage.run::<V, 4>(&mut values[..len]),
                     5 => stage.run::<V, 5>(&mut values[..len]),
-                    _ => stage.run::<V, 7>(&mut values[..len]),
+                    7 => stage.run::<V, 7>(&mut values[..len]),
+                    11 => stage.run::<V, 11>(&mut values[..len]),
+                    _ => stage.run::<V, 13>(&mut values[..len]),
                 }
             }
             let untangles = self.form == Form::FromReal && is_packed;
