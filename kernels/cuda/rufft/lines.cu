@@ -155,7 +155,7 @@ INLINE void transform_line(const Problem& p, const Source* source, Target* targe
   }
 }
 
-// Calls `visit(seat, offsets)` for this thread's share of the block's elements, where a seat's lane is a place in a line.
+// Calls `visit(seat, offsets)` for this thread's share of the block's elements. A seat's lane is a place in its line.
 template <u32 Len, class Visit>
 INLINE void for_each_element(const Nest<RANK, 3>& lines, INDEX first, INDEX last, Visit visit) {
 #pragma unroll
