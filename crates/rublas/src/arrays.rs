@@ -1,6 +1,6 @@
 //! Small steps that the composed operations share, here and in the libraries above.
 
-use ruda_core::{DType, Dims, Kind, Result, Strides, ensure};
+use ruda_core::{DType, Dims, Kind, Result, ensure};
 use ruda_tensor::{Detour, Operand, Tensor, check_output, common_device};
 use ruprim::{Apply, Function};
 
@@ -9,15 +9,10 @@ pub(crate) fn detour<'a>(inputs: impl IntoIterator<Item = &'a Tensor>, out: Opti
     Detour::open("rublas", inputs, out)
 }
 
-/// The same elements in a shape of the same size: a view if the strides allow.
-pub fn shaped(x: &Tensor, shape: &[usize]) -> Result<Tensor> {
-    x.reshape(&shape.iter().map(|&len| len as isize).collect::<Strides>())
-}
-
 /// With a new axis of length one, so many axes from the end.
 pub fn lifted(x: &Tensor, from_end: usize) -> Result<Tensor> {
     let (before, after) = x.shape().split_at(x.rank() - from_end);
-    shaped(x, &[before, &[1], after].concat())
+    x.reshaped(&[before, &[1], after].concat())
 }
 
 /// Each matrix transposed.

@@ -5,7 +5,7 @@ use ruda_tensor::Tensor;
 use ruprim::{Reduce, Reduction};
 
 use crate::{
-    arrays::{deliver, detour, inexact, shaped},
+    arrays::{deliver, detour, inexact},
     cpu,
 };
 
@@ -47,7 +47,7 @@ fn run(measure: Measure, name: &'static str, x: &Tensor, out: Option<&Tensor>) -
         let real =
             DType::of(Kind::Float, stored.part_size()).filter(|_| stored.kind() == Kind::Complex).unwrap_or(stored);
         let result = Tensor::empty(&[], if measure == Measure::Iamax { DType::I64 } else { real }, x.device())?;
-        let flat = || shaped(&x.astype(stored)?, &[x.size()]);
+        let flat = || x.astype(stored)?.reshaped(&[x.size()]);
         match x.device() {
             // float64 would not tell the largest integers apart.
             _ if measure == Measure::Iamax && stored != x.dtype() => {

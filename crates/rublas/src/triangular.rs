@@ -10,7 +10,7 @@ use ruprim::{Apply, Function};
 
 use crate::{
     Gemm, Side, Transpose,
-    arrays::{block, check_destination, deliver, detour, inexact, lifted, matrices, shaped, swapped, widened},
+    arrays::{block, check_destination, deliver, detour, inexact, lifted, matrices, swapped, widened},
     cpu,
     update::diagonal,
 };
@@ -177,8 +177,8 @@ impl<'a> Triangular<'a> {
         if x.size() > 0 {
             let (batch, [n, m]) = matrices("b", &x)?;
             let count = batch.iter().product();
-            let a = shaped(&a.astype(wide)?.broadcast_to(&[batch, &[n, n]].concat())?, &[count, n, n])?;
-            System { a, x: shaped(&x, &[count, n, m])?, lower, unit_diagonal: self.unit_diagonal }.solve(0..n)?;
+            let a = a.astype(wide)?.broadcast_to(&[batch, &[n, n]].concat())?.reshaped(&[count, n, n])?;
+            System { a, x: x.reshaped(&[count, n, m])?, lower, unit_diagonal: self.unit_diagonal }.solve(0..n)?;
         }
         deliver(&self.turned(&x), dtype, self.out)
     }

@@ -6,7 +6,7 @@ use ruprim::{Apply, Function};
 
 use crate::{
     Gemm, Transpose,
-    arrays::{apply, check_destination, deliver, detour, shaped, widened},
+    arrays::{apply, check_destination, deliver, detour, widened},
     measure::{Measure, of_two},
 };
 
@@ -33,9 +33,9 @@ pub fn dot(x: &Tensor, y: &Tensor, out: Option<&Tensor>) -> Result<Tensor> {
             (_, 1 | 2) => Gemm::matmul(x, y).out(out).run(),
             _ => {
                 let columns = y.moved(inner, 0);
-                let product = Gemm::matmul(x, &shaped(&columns, &[k, columns.shape()[1..].iter().product()])?).run()?;
+                let product = Gemm::matmul(x, &columns.reshaped(&[k, columns.shape()[1..].iter().product()])?).run()?;
                 let shape = [&x.shape()[..x.rank() - 1], &columns.shape()[1..]].concat();
-                deliver(&shaped(&product, &shape)?, product.dtype(), out)
+                deliver(&product.reshaped(&shape)?, product.dtype(), out)
             }
         }
     };
@@ -50,7 +50,7 @@ pub fn vdot(x: &Tensor, y: &Tensor, out: Option<&Tensor>) -> Result<Tensor> {
     let multiply = || {
         common_device([("x", Some(x)), ("y", Some(y)), ("out", out)])?;
         ensure!(x.size() == y.size(), Value, "x has {} elements and y has {}", x.size(), y.size());
-        inner_product(&shaped(x, &[x.size()])?, &shaped(y, &[y.size()])?, Measure::Vdot, out)
+        inner_product(&x.reshaped(&[x.size()])?, &y.reshaped(&[y.size()])?, Measure::Vdot, out)
     };
     multiply().named("vdot")
 }

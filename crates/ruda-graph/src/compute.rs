@@ -1,6 +1,6 @@
 //! From a node to the libraries.
 
-use rublas::{Gemm, arrays::shaped};
+use rublas::Gemm;
 use ruda_core::{DType, Device, Result, error};
 use ruda_tensor::{Operand, Tensor};
 use rudnn::{Interpolation, InterpolationMode, RowNorm};
@@ -148,5 +148,5 @@ fn scatter_reduce(x: &Tensor, indices: &Tensor, rows: &Tensor, reduction: Reduct
     let sorted = |values: &Tensor| ruprim::take(values, &order, Some(0), OutOfRange::Raise, None);
     let offsets = ruprim::searchsorted(&sorted(&owners)?, &numbers(x.shape()[0] + 1)?, Side::Left, None)?;
     let values = sorted(&ruprim::concatenate(&[x, rows], Some(0), None, None)?)?;
-    shaped(&ruprim::segment_reduce(&values, &offsets, reduction, None)?, x.shape())
+    ruprim::segment_reduce(&values, &offsets, reduction, None)?.reshaped(x.shape())
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use ruda_core::{DType, Index, Layout, Named, Result};
+use ruda_core::{DType, Dims, Index, Layout, Named, Result, ensure};
 
 use crate::Tensor;
 
@@ -27,14 +27,18 @@ impl Tensor {
     /// The same elements in another shape, where one length may be -1. It is a view if the strides
     /// allow, and a copy otherwise.
     pub fn reshape(&self, shape: &[isize]) -> Result<Self> {
-        let reshape = || {
-            let shape = self.layout.infer_shape(shape)?;
-            match self.layout.reshape(&shape)? {
-                Some(layout) => Ok(self.view(layout, 0)),
-                None => Ok(self.copy()?.view(Layout::contiguous(&shape)?, 0)),
-            }
-        };
-        reshape().named("reshape")
+        self.layout.infer_shape(shape).and_then(|shape| self.reshaped(&shape)).named("reshape")
+    }
+
+    /// The same, where every length is known.
+    #[doc(hidden)]
+    pub fn reshaped(&self, shape: &[usize]) -> Result<Self> {
+        let size = shape.iter().fold(1, |size: usize, &len| size.saturating_mul(len));
+        ensure!(size == self.size(), Value, "shape {} cannot become {}", Dims(self.shape()), Dims(shape));
+        match self.layout.reshape(shape)? {
+            Some(layout) => Ok(self.view(layout, 0)),
+            None => Ok(self.copy()?.view(Layout::contiguous(shape)?, 0)),
+        }
     }
 
     /// A read-only view that repeats the elements to fill `shape`.

@@ -1,6 +1,6 @@
 //! What every public function does with its operands and its result.
 
-use rublas::arrays::{inexact, shaped, widened};
+use rublas::arrays::{inexact, widened};
 use ruda_core::{DType, Device, Dims, Kind, Named, Result, ensure};
 use ruda_tensor::{Detour, Operand, Results, Site, Tensor, check_output, common_device};
 use ruprim::{Apply, Function, Reduce, Reduction};
@@ -94,5 +94,5 @@ pub(crate) fn summed_like(gradient: &Tensor, operand: &Tensor) -> Result<Tensor>
     let axes: Vec<_> =
         (0..gradient.rank()).filter(|&axis| lens(axis) != gradient.shape()[axis]).map(|axis| axis as isize).collect();
     let sums = if axes.is_empty() { gradient.clone() } else { reduced(Reduction::Sum, gradient, &axes)? };
-    shaped(&sums, operand.shape())?.astype(inexact(operand.dtype()))
+    sums.reshaped(operand.shape())?.astype(inexact(operand.dtype()))
 }

@@ -1,6 +1,6 @@
 //! Norms whose weights are by channel. Most are composed from reductions, so that they follow any layout.
 
-use rublas::arrays::{shaped, widened};
+use rublas::arrays::widened;
 use ruda_core::{Backend, Device, Dims, Kind, Named, Result, ensure, error};
 use ruda_tensor::Tensor;
 use ruprim::{Apply, Function, Reduction, add, multiply, negative, rsqrt, subtract};
@@ -73,7 +73,7 @@ impl<'a> BatchNorm<'a> {
                 let count = (x.size() / x.shape()[1].max(1)) as f64;
                 let moved = |running: &Tensor, own: &Tensor, correction: f64| {
                     let kept = wide(Function::Multiply, &[running.into(), (1.0 - self.momentum).into()])?;
-                    add(&kept, &multiply(&shaped(own, running.shape())?, self.momentum * correction)?)?
+                    add(&kept, &multiply(&own.reshaped(running.shape())?, self.momentum * correction)?)?
                         .astype(running.dtype())
                 };
                 let moved = match operands {
@@ -203,8 +203,8 @@ impl GroupNorm {
         let (pixels, shape) = (x.moved(1, last), [images, x.size() / images / channels, channels]);
         let result = Tensor::empty(pixels.shape(), widened(dtype), x.device())?;
         cpu::group_norm::run(&cpu::group_norm::Problem {
-            x: &shaped(&dense(&pixels, widened(dtype))?, &shape)?,
-            out: &shaped(&result, &shape)?,
+            x: &dense(&pixels, widened(dtype))?.reshaped(&shape)?,
+            out: &result.reshaped(&shape)?,
             groups: self.groups,
             parameters: [weight.as_ref(), bias.as_ref()],
             eps: self.eps,
@@ -225,7 +225,7 @@ impl GroupNorm {
     fn by_rows(&self, x: &Tensor, parameters: [Option<&Tensor>; 2], out: Option<&Tensor>) -> Result<Tensor> {
         let (dtype, count) = (float_dtype([x])?, x.shape()[0] * self.groups);
         let [weight, bias] = rows::parameters(parameters, &x.shape()[1..2], dtype)?;
-        let rows = shaped(&x.astype(dtype)?.contiguous()?, &[count, x.size() / count])?;
+        let rows = x.astype(dtype)?.contiguous()?.reshaped(&[count, x.size() / count])?;
         let result = Tensor::empty(x.shape(), dtype, x.device())?;
         Rows {
             weight: weight.as_ref(),
@@ -233,7 +233,7 @@ impl GroupNorm {
             sets: self.groups,
             spread: x.shape()[2..].iter().product(),
             eps: self.eps,
-            ..Rows::new(RowFunction::Norm { centers: true }, &rows, &shaped(&result, rows.shape())?)
+            ..Rows::new(RowFunction::Norm { centers: true }, &rows, &result.reshaped(rows.shape())?)
         }
         .run()?;
         match out {
@@ -248,7 +248,7 @@ impl GroupNorm {
         let (channels, groups) = (self.check(x)?, self.groups);
         let split = [&[x.shape()[0], groups, channels / groups], &x.shape()[2..]].concat();
         let shape: Vec<_> = (1..split.len()).map(|axis| if axis < 3 { split[axis] } else { 1 }).collect();
-        Norm::new(shaped(x, &split)?, (2..split.len() as isize).collect(), None, parameters, &shape, self.eps)
+        Norm::new(x.reshaped(&split)?, (2..split.len() as isize).collect(), None, parameters, &shape, self.eps)
     }
 }
 
@@ -259,7 +259,7 @@ fn channels_of(x: &Tensor) -> Result<usize> {
 
 fn by_channel(name: &str, values: Option<&Tensor>, shape: &[usize]) -> Result<Option<Tensor>> {
     values
-        .map(|values| check_shape(name, values, &[shape.iter().product()]).and_then(|()| shaped(values, shape)))
+        .map(|values| check_shape(name, values, &[shape.iter().product()]).and_then(|()| values.reshaped(shape)))
         .transpose()
 }
 
@@ -301,13 +301,13 @@ impl Norm {
         let shift = self.bias.as_ref().map_or_else(|| negative(&shift), |bias| subtract(bias, &shift))?;
         let result = Tensor::empty_like(&[input.into()], input.shape(), float_dtype([input])?, input.device())?;
         let operands = [(&scale).into(), (&self.x).into(), (&shift).into()];
-        Apply::new(Function::MultiplyAdd, &operands).out(&shaped(&result, self.x.shape())?).run()?;
+        Apply::new(Function::MultiplyAdd, &operands).out(&result.reshaped(self.x.shape())?).run()?;
         delivered(result, out)
     }
 
     fn backward(&self, gradient: &Tensor, input: &Tensor) -> Result<Gradients> {
         check_shape("grad_output", gradient, input.shape())?;
-        let (gradient, factor) = (shaped(gradient, self.x.shape())?, &self.factor);
+        let (gradient, factor) = (gradient.reshaped(self.x.shape())?, &self.factor);
         let normal = Pointwise::Standardize.of(&[(&self.x).into(), (&self.mean).into(), factor.into()], None)?;
         let weighted =
             wide(Function::Multiply, &[(&gradient).into(), self.weight.as_ref().map_or(1.into(), Into::into)])?;
@@ -321,8 +321,8 @@ impl Norm {
             None => (weighted, None),
         };
         let operands = [(&rest).into(), level.as_ref().map_or(0.into(), Into::into), factor.into()];
-        Pointwise::Standardize.into(result.dtype(), &operands, Some(&shaped(&result, self.x.shape())?))?;
-        let flat = |terms: &Tensor, parameter: &Tensor| shaped(&summed_like(terms, parameter)?, &[parameter.size()]);
+        Pointwise::Standardize.into(result.dtype(), &operands, Some(&result.reshaped(self.x.shape())?))?;
+        let flat = |terms: &Tensor, parameter: &Tensor| summed_like(terms, parameter)?.reshaped(&[parameter.size()]);
         Ok(Gradients {
             input: Some(result),
             weight: self.weight.as_ref().map(|weight| flat(&multiply(&gradient, &normal)?, weight)).transpose()?,

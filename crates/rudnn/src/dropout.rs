@@ -1,6 +1,5 @@
 //! Dropout. Its mask is a function of a place in the random stream, so the backward pass makes it again.
 
-use rublas::arrays::shaped;
 use ruda_core::{DType, Device, Result, ensure};
 use ruda_tensor::Tensor;
 use rurand::{Generator, Output, State};
@@ -61,6 +60,6 @@ impl Dropout {
         let (skipped, len) = (first % IN_BLOCK, shape.iter().product::<usize>());
         let generator = Generator::new(self.state.advanced(first / IN_BLOCK), device);
         let flags = generator.bernoulli(1.0 - self.p, Output::of(&[skipped + len]).dtype(DType::Bool))?;
-        shaped(&flags.narrow(0, skipped..skipped + len), shape)
+        flags.narrow(0, skipped..skipped + len).reshaped(shape)
     }
 }

@@ -1,6 +1,6 @@
 //! Looking up rows of a table.
 
-use rublas::arrays::{lifted, shaped, widened};
+use rublas::arrays::{lifted, widened};
 use ruda_core::{DType, Dims, Named, Result, ensure, error};
 use ruda_tensor::Tensor;
 use ruprim::{Function, OutOfRange, Reduction, add, divide, greater, multiply, pow, take, r#where};
@@ -99,7 +99,7 @@ fn uses(indices: &Tensor, weight: &Tensor) -> Result<Tensor> {
     lifted(
         &ruprim::scatter_add(
             &counts,
-            &shaped(indices, &[indices.size()])?,
+            &indices.reshaped(&[indices.size()])?,
             &Tensor::ones(&[], DType::I64, weight.device())?,
             0,
         )?,

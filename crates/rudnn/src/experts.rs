@@ -2,7 +2,7 @@
 
 use rublas::{
     Gemm,
-    arrays::{lifted, shaped, swapped},
+    arrays::{lifted, swapped},
     grouped_matmul,
 };
 use ruda_core::{DType, Device, Dims, Index, Result, ensure, error};
@@ -66,7 +66,8 @@ impl Sorting {
     fn new(ids: &Tensor, experts: usize) -> Result<Self> {
         let (top_k, device) = (ids.shape()[1], ids.device());
         // The chip cannot sort, so the host reads the ids.
-        let flat = shaped(&ids.to(if let Device::Ascend(_) = device { Device::Cpu } else { device })?, &[ids.size()])?;
+        let flat =
+            ids.to(if let Device::Ascend(_) = device { Device::Cpu } else { device })?.reshaped(&[ids.size()])?;
         let flat =
             checked_indices("ids", &flat, experts)?.astype(if experts < 1 << 15 { DType::I16 } else { DType::I64 })?;
         let choices = Sort::indices(&flat).run()?;
@@ -79,7 +80,7 @@ impl Sorting {
         Ok(Self {
             tokens: ruprim::floor_divide(&choices, top_k.max(1) as i64)?,
             choices,
-            rows: shaped(&rows, ids.shape())?,
+            rows: rows.reshaped(ids.shape())?,
             offsets,
         })
     }
@@ -97,7 +98,7 @@ fn picked(matrix: &Tensor, indices: &Tensor) -> Result<Tensor> {
     } else {
         ruprim::concatenate(&Vec::from_iter(&rows), Some(0), None, None)?
     };
-    shaped(&joined, &[indices.shape(), &matrix.shape()[1..]].concat())
+    joined.reshaped(&[indices.shape(), &matrix.shape()[1..]].concat())
 }
 
 /// The forward pass, up to the last product.
@@ -119,7 +120,7 @@ impl<'a> Experts<'a> {
             let Hidden { sorting, weights, values, .. } = experts.hidden()?;
             let results =
                 picked(&grouped_matmul(&values, &swapped(experts.w_down), &sorting.offsets, None)?, &sorting.rows)?;
-            delivered(shaped(&mixed(&results, &weights)?, experts.x.shape())?, out)
+            delivered(mixed(&results, &weights)?.reshaped(experts.x.shape())?, out)
         })
     }
 
@@ -131,8 +132,8 @@ impl<'a> Experts<'a> {
             check_shape("grad_output", gradient, experts.x.shape())?;
             let (dtype, offsets) = (values.dtype(), &sorting.offsets);
             let of_results =
-                picked(&shaped(gradient, &[weights.shape()[0], inputs.shape()[1]])?.astype(dtype)?, &sorting.tokens)?;
-            let shares = picked(&shaped(&weights, &[weights.size(), 1])?, &sorting.choices)?;
+                picked(&gradient.reshaped(&[weights.shape()[0], inputs.shape()[1]])?.astype(dtype)?, &sorting.tokens)?;
+            let shares = picked(&weights.reshaped(&[weights.size(), 1])?, &sorting.choices)?;
             let weighted = |rows: &Tensor| wide(Function::Multiply, &[rows.into(), (&shares).into()])?.astype(dtype);
 
             let unweighted = grouped_matmul(&of_results, experts.w_down, offsets, None)?;
@@ -154,7 +155,7 @@ impl<'a> Experts<'a> {
                 }
                 Ok(result)
             };
-            let by_token = |rows: &Tensor, like: &Tensor| summed_like(&shaped(rows, like.shape())?, like);
+            let by_token = |rows: &Tensor, like: &Tensor| summed_like(&rows.reshaped(like.shape())?, like);
             Ok(ExpertGradients {
                 x: by_token(&reduced(Reduction::Sum, &picked(&of_inputs, &sorting.rows)?, &[1])?, experts.x)?,
                 weights: by_token(&picked(&of_shares, &sorting.rows)?, experts.weights)?,
@@ -193,13 +194,13 @@ impl<'a> Experts<'a> {
         );
         check_shape("weights", weights, ids.shape())?;
         let choices = [x.shape()[..last].iter().product(), ids.shape()[last]];
-        let sorting = Sorting::new(&shaped(ids, &choices)?, experts)?;
-        let inputs = picked(&shaped(&x.astype(dtype)?, &[choices[0], width])?, &sorting.tokens)?;
+        let sorting = Sorting::new(&ids.reshaped(&choices)?, experts)?;
+        let inputs = picked(&x.astype(dtype)?.reshaped(&[choices[0], width])?, &sorting.tokens)?;
         let [gates, ups] =
             [w_gate, w_up].map(|weights| grouped_matmul(&inputs, &swapped(weights), &sorting.offsets, None));
         let (gates, ups) = (gates?, ups?);
         let values = Pointwise::Swiglu.of(&[(&gates).into(), (&ups).into()], None)?;
-        Ok(Hidden { sorting, weights: shaped(weights, &choices)?, inputs, gates, ups, values })
+        Ok(Hidden { sorting, weights: weights.reshaped(&choices)?, inputs, gates, ups, values })
     }
 }
 

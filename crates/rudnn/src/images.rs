@@ -1,6 +1,5 @@
 //! Arrays of one to three spatial axes, as kernels take them: `[N, C, depth, height, width]`.
 
-use rublas::arrays::shaped;
 use ruda_core::{DType, Device, Dims, Result, Shape, ensure, error};
 use ruda_tensor::Tensor;
 
@@ -30,7 +29,7 @@ impl Images {
         let mut lens = [1; 5];
         lens[2 - outer.len()..2].copy_from_slice(outer);
         lens[5 - self.rank..].copy_from_slice(spatial);
-        shaped(x, &lens)
+        x.reshaped(&lens)
     }
 
     /// The user's shape for these five lengths.
@@ -39,7 +38,7 @@ impl Images {
     }
 
     pub(crate) fn lowered(self, x: &Tensor) -> Result<Tensor> {
-        shaped(x, &self.shape(x.shape()))
+        x.reshaped(&self.shape(x.shape()))
     }
 
     /// New lifted images. Channels-first ones are allocated in the user's shape, which spares torch a view of its own.

@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use rublas::arrays::{lifted, shaped, widened};
+use rublas::arrays::{lifted, widened};
 use ruda_core::{DType, Dims, Error, Index, Kind, Result, ensure, error};
 use ruda_tensor::Tensor;
 use ruprim::{
@@ -195,7 +195,7 @@ impl CrossEntropy {
         let both = Tensor::empty(&[2, samples.iter().product()], dtype, device)?;
         Rows { extra: Some(&both), ..Rows::new(RowFunction::LogSoftmax, &logits, None) }.run()?;
         let [shift, logarithm] =
-            [0, 1].map(|which| shaped(&both.narrow(0, which..which + 1), &[samples, &[1]].concat()));
+            [0, 1].map(|which| both.narrow(0, which..which + 1).reshaped(&[samples, &[1]].concat()));
         let divisor = (self.reduction == LossReduction::Mean).then_some(divisor);
         Ok(Samples { statistics: [shift?, logarithm?], logits, chosen, spread, divisor })
     }

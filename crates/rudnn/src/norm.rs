@@ -1,6 +1,6 @@
 //! Norms over the last axes.
 
-use rublas::arrays::{shaped, widened};
+use rublas::arrays::widened;
 use ruda_core::{DType, Dims, Result, ensure};
 use ruda_tensor::Tensor;
 
@@ -63,7 +63,7 @@ impl RowNorm {
                 weight,
                 bias,
                 eps: self.eps_for(dtype),
-                ..Rows::new(function, &rows, &shaped(&result, rows.shape())?)
+                ..Rows::new(function, &rows, &result.reshaped(rows.shape())?)
             }
             .run()?;
             delivered(result, out)
@@ -119,7 +119,7 @@ impl RowNorm {
         );
         let (dtype, len) = (float_dtype([x])?, self.shape.iter().product::<usize>());
         let parameters = rows::parameters(parameters, &self.shape, dtype)?;
-        Ok((shaped(&x.astype(dtype)?.contiguous()?, &[x.size() / len.max(1), len])?, parameters))
+        Ok((x.astype(dtype)?.contiguous()?.reshaped(&[x.size() / len.max(1), len])?, parameters))
     }
 
     fn eps_for(&self, dtype: DType) -> f64 {

@@ -1,6 +1,6 @@
 //! Functions of whole rows, which a kernel keeps near it from pass to pass.
 
-use rublas::arrays::{shaped, widened};
+use rublas::arrays::widened;
 use ruda_core::{Backend, DType, Result};
 use ruda_tensor::Tensor;
 
@@ -83,10 +83,10 @@ impl<'a> Rows<'a> {
 pub(crate) fn parameters(given: [Option<&Tensor>; 2], shape: &[usize], dtype: DType) -> Result<[Option<Tensor>; 2]> {
     let flat = |name, given: &Tensor| {
         check_shape(name, given, shape)?;
-        shaped(
-            &given.astype(if given.dtype() == dtype { dtype } else { widened(dtype) })?.contiguous()?,
-            &[given.size()],
-        )
+        given
+            .astype(if given.dtype() == dtype { dtype } else { widened(dtype) })?
+            .contiguous()?
+            .reshaped(&[given.size()])
     };
     Ok([
         given[0].map(|weight| flat("weight", weight)).transpose()?,

@@ -1,6 +1,5 @@
 //! The softmax and its logarithm.
 
-use rublas::arrays::shaped;
 use ruda_core::{Backend, DType, Kind, Result, ensure, resolve_axis};
 use ruda_tensor::Tensor;
 
@@ -63,8 +62,11 @@ fn along(
     out: Option<&Tensor>,
 ) -> Result<Tensor> {
     if x.rank() == 0 {
-        let gradient = gradient.map(|gradient| shaped(gradient, &[1])).transpose()?;
-        return delivered(shaped(&along(function, &shaped(x, &[1])?, gradient.as_ref(), dim, dtype, None)?, &[])?, out);
+        let gradient = gradient.map(|gradient| gradient.reshaped(&[1])).transpose()?;
+        return delivered(
+            along(function, &x.reshaped(&[1])?, gradient.as_ref(), dim, dtype, None)?.reshaped(&[])?,
+            out,
+        );
     }
     let (axis, last, own) = (resolve_axis(dim, x.rank())?, x.rank() - 1, float_dtype([x])?);
     let dtype = dtype.unwrap_or(own);

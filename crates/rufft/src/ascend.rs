@@ -1,6 +1,6 @@
 //! The Ascend backend: a short transform is a real matrix, which rublas multiplies by on the cube.
 
-use rublas::{Gemm, arrays::shaped};
+use rublas::Gemm;
 use ruda_core::{DType, Layout, Result, c128, ensure};
 use ruda_tensor::Tensor;
 
@@ -39,7 +39,7 @@ impl Lines {
         let parts = Layout::contiguous(&[source.size() * source.dtype().size() / size_of::<f32>()])?;
         // SAFETY: each view has the bytes of a contiguous tensor, and the product is new and so aligned.
         unsafe {
-            let rows = shaped(&source.reinterpret(DType::F32, parts.clone(), 0), &[parts.size() / width, width])?;
+            let rows = source.reinterpret(DType::F32, parts.clone(), 0).reshaped(&[parts.size() / width, width])?;
             let product = Gemm::new(&rows, &self.matrix).alpha(scale).run()?.contiguous()?;
             target.assign(&product.reinterpret(target.dtype(), Layout::contiguous(target.shape())?, 0))
         }

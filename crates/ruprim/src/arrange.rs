@@ -1,7 +1,7 @@
 //! New arrangements of elements. Each is a few strided copies.
 
 use ruda_core::{
-    DType, Dims, Error, Layout, Named, Result, Scalar, Shape, Strides, broadcast_shapes, ensure, error, resolve_axis,
+    DType, Dims, Error, Layout, Named, Result, Scalar, Shape, broadcast_shapes, ensure, error, resolve_axis,
 };
 use ruda_tensor::{Site, Tensor, Traversal, common_device};
 
@@ -16,24 +16,16 @@ use crate::{
     searchsorted, take, r#where,
 };
 
-/// The same elements in a shape of the same size: a view if the strides allow.
-pub(crate) fn reshaped(x: &Tensor, shape: &[usize]) -> Result<Tensor> {
-    if x.shape() == shape {
-        return Ok(x.clone());
-    }
-    x.reshape(&shape.iter().map(|&len| len as isize).collect::<Strides>())
-}
-
 /// All the elements along one axis of an array of this rank, which then broadcasts along the others.
 pub(crate) fn along(x: &Tensor, axis: usize, rank: usize) -> Result<Tensor> {
-    reshaped(x, &(0..rank).map(|other| if other == axis { x.size() } else { 1 }).collect::<Shape>())
+    x.reshaped(&(0..rank).map(|other| if other == axis { x.size() } else { 1 }).collect::<Shape>())
 }
 
 /// The array and its axis. With no axis, NumPy flattens the array.
 pub(crate) fn flat_or_along(x: &Tensor, axis: Option<isize>) -> Result<(Tensor, usize)> {
     match axis {
         Some(axis) => Ok((x.clone(), resolve_axis(axis, x.rank())?)),
-        None => Ok((reshaped(x, &[x.size()])?, 0)),
+        None => Ok((x.reshaped(&[x.size()])?, 0)),
     }
 }
 
@@ -49,7 +41,7 @@ pub(crate) fn fill(target: &Tensor, value: Scalar) -> Result<()> {
 /// A new array of `shape`, whose elements in row-major order are those of `source`.
 fn copied_into(shape: &[usize], source: &Tensor) -> Result<Tensor> {
     let result = Tensor::empty(shape, source.dtype(), source.device())?;
-    reshaped(&result, source.shape())?.assign(source).map(|()| result)
+    result.reshaped(source.shape())?.assign(source).map(|()| result)
 }
 
 /// The arrays end to end along an axis, or with no axis flattened. `dtype` is the result's.
@@ -106,7 +98,7 @@ pub fn concatenate(
             return crate::cuda::concatenate::concatenate(arrays, rows, &target).and_then(|()| deliver(target, out));
         }
         for array in arrays {
-            reshaped(&target.narrow(axis, start..start + len(array)), array.shape())?.assign(array)?;
+            target.narrow(axis, start..start + len(array)).reshaped(array.shape())?.assign(array)?;
             start += len(array);
         }
         deliver(target, out)
@@ -127,7 +119,7 @@ pub fn stack(arrays: &[&Tensor], axis: isize, dtype: Option<DType>, out: Option<
         }
         let mut shape = Shape::from_slice(first.shape());
         shape.insert(resolve_axis(axis, first.rank() + 1)?, 1);
-        let slices = arrays.iter().map(|array| reshaped(array, &shape)).collect::<Result<Vec<_>>>()?;
+        let slices = arrays.iter().map(|array| array.reshaped(&shape)).collect::<Result<Vec<_>>>()?;
         concatenate(&slices.iter().collect::<Vec<_>>(), Some(axis), dtype, out)
     };
     stack().named("stack")

@@ -4,11 +4,8 @@ use ruda_core::{DType, Device, Dims, Kind, Named, Result, Scalar, ensure, with_e
 use ruda_tensor::{Tensor, common_device};
 
 use crate::{
-    Reduce, Reduction, Side, add,
-    arrange::{fill, reshaped},
-    detour, divide, equal,
-    lookup::as_indices,
-    multiply, scatter_add, searchsorted, subtract,
+    Reduce, Reduction, Side, add, arrange::fill, detour, divide, equal, lookup::as_indices, multiply, scatter_add,
+    searchsorted, subtract,
 };
 
 /// The least and the greatest element of an array that is not empty. This waits for the device.
@@ -21,7 +18,7 @@ fn extremes(x: &Tensor) -> Result<[Scalar; 2]> {
 fn tally(x: &Tensor, edges: Option<&Tensor>, bins: usize) -> Result<Tensor> {
     let counts = Tensor::zeros(&[bins], DType::I64, x.device())?;
     if x.size() > 0 && bins > 0 {
-        dispatch!(x.device(), tally::tally(&reshaped(x, &[x.size()])?, edges, &counts))?;
+        dispatch!(x.device(), tally::tally(&x.reshaped(&[x.size()])?, edges, &counts))?;
     }
     Ok(counts)
 }
@@ -97,7 +94,7 @@ pub fn histogram(x: &Tensor, bins: Bins, weights: Option<&Tensor>, density: bool
 fn weigh(x: &Tensor, edges: &Tensor, weights: &Tensor) -> Result<Tensor> {
     // Elements below and above the edges get bins of their own, which are dropped.
     let (bins, places) = (edges.size() - 1, searchsorted(edges, x, Side::Right, None)?);
-    let places = subtract(&places, &equal(x, &reshaped(&edges.narrow(0, bins..bins + 1), &[])?)?)?;
+    let places = subtract(&places, &equal(x, &edges.narrow(0, bins..bins + 1).reshaped(&[])?)?)?;
     let dtype = if weights.dtype().kind() < Kind::Float { DType::I64 } else { weights.dtype().promote(DType::F64) };
     let totals = scatter_add(&Tensor::zeros(&[bins + 2], dtype, x.device())?, &places, weights, 0)?;
     totals.narrow(0, 1..bins + 1).copy()?.astype(weights.dtype())

@@ -50,7 +50,7 @@ fn fold_segments(x: &Tensor, offsets: &Tensor, reduction: Reduction, out: &Tenso
     if out.size() == 0 {
         return Ok(());
     }
-    let rows = x.reshape(&[x.shape()[0] as isize, (out.size() / out.shape()[0]) as isize])?;
+    let rows = x.reshaped(&[x.shape()[0], out.size() / out.shape()[0]])?;
     let (fold, computed) = Fold::of(reduction, x.dtype(), out.dtype());
     dispatch!(x.device(), segment::reduce(fold, computed, &rows, offsets, out))
 }

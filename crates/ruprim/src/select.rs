@@ -9,7 +9,7 @@ use ruda_tensor::{Tensor, common_device};
 
 use crate::{
     Key,
-    arrange::{along, flat_or_along, reshaped},
+    arrange::{along, flat_or_along},
     assign, clip, detour,
     elementwise::widened,
     floor_divide,
@@ -78,7 +78,7 @@ pub fn take(
         if out.is_some() {
             lookup.check()?;
         }
-        lookup.gather(&reshaped(&target, &spliced(table.shape(), axis, &[indices.size()]))?)?;
+        lookup.gather(&target.reshaped(&spliced(table.shape(), axis, &[indices.size()]))?)?;
         deliver(target, out)
     };
     take().named("take")
@@ -138,7 +138,7 @@ pub fn put_along_axis(x: &Tensor, indices: &Tensor, values: &Tensor, axis: Optio
         let arrays = (0..table.rank()).map(positions).collect::<Result<Vec<_>>>()?;
         assign(&table, &arrays.iter().map(Key::Array).collect::<Vec<_>>(), values)?;
         // Flattening may have made a copy.
-        x.assign(&reshaped(&table, x.shape())?)
+        x.assign(&table.reshaped(x.shape())?)
     };
     put().named("put_along_axis")
 }
@@ -155,7 +155,7 @@ pub fn scatter_add(x: &Tensor, indices: &Tensor, values: &Tensor, axis: isize) -
         ensure!(fits || values.size() == 0, Type, "{} values cannot be added to {}", values.dtype(), x.dtype());
         let dtype = if kind == Kind::Bool { DType::I64 } else { widened(x.dtype()) };
         let values = values.astype(dtype)?.broadcast_to(&spliced(x.shape(), axis, indices.shape()))?;
-        let values = reshaped(&values, &spliced(x.shape(), axis, &[indices.size()]))?;
+        let values = values.reshaped(&spliced(x.shape(), axis, &[indices.size()]))?;
         let sums = Tensor::empty(x.shape(), dtype, device)?;
         sums.assign(x)?;
         let lookup = Lookup::along(&sums, axis, &along(indices, axis, x.rank())?)?;

@@ -5,7 +5,7 @@ use ruda_tensor::{Detour, Site, Tensor, common_device};
 
 use crate::{
     Apply, Function, add,
-    arrange::{along, reshaped},
+    arrange::along,
     bitwise_invert, detour,
     lookup::{Lookup, as_indices},
     multiply, nonzero, remainder,
@@ -41,7 +41,7 @@ pub fn index(x: &Tensor, keys: &[Key]) -> Result<Tensor> {
     }
     let choice = Choice::new(&view, &arrays, keys)?;
     let out = Tensor::empty(&choice.shape, x.dtype(), x.device())?;
-    choice.lookup.gather(&reshaped(&out, &choice.flat_shape)?).map(|()| out)
+    choice.lookup.gather(&out.reshaped(&choice.flat_shape)?).map(|()| out)
 }
 
 /// `x[keys] = values`, which are broadcast, cast and moved as needed. Where an index repeats, the last value stays.
@@ -52,7 +52,7 @@ pub fn assign(x: &Tensor, keys: &[Key], values: &Tensor) -> Result<()> {
     let (view, arrays) = split(x, keys)?;
     let without_spare_axes = |rank: usize| {
         let spare = values.shape().iter().take(values.rank().saturating_sub(rank)).take_while(|&&len| len == 1).count();
-        reshaped(values, &values.shape()[spare..])
+        values.reshaped(&values.shape()[spare..])
     };
     if arrays.is_empty() {
         return view.assign(&without_spare_axes(view.rank())?);
@@ -63,14 +63,14 @@ pub fn assign(x: &Tensor, keys: &[Key], values: &Tensor) -> Result<()> {
         && mask.shape() == x.shape()
     {
         // One value under a whole mask needs no positions, and so no wait.
-        let value = reshaped(values, &[])?.to(x.device())?.astype(x.dtype())?;
+        let value = values.reshaped(&[])?.to(x.device())?.astype(x.dtype())?;
         return Apply::new(Function::Where, &[(*mask).into(), (&value).into(), x.into()]).out(x).run().map(drop);
     }
     let mut choice = Choice::new(&view, &arrays, keys)?;
     let apart = |array: Tensor| if array.may_overlap(x) { array.copy() } else { Ok(array) };
     choice.lookup.indices = apart(choice.lookup.indices)?;
     let values = apart(without_spare_axes(choice.shape.len())?.to(x.device())?.astype(x.dtype())?)?;
-    choice.lookup.scatter(&reshaped(&values.broadcast_to(&choice.shape)?, &choice.flat_shape)?, choice.axis)
+    choice.lookup.scatter(&values.broadcast_to(&choice.shape)?.reshaped(&choice.flat_shape)?, choice.axis)
 }
 
 /// Basic keys alone make a view, on any device.
@@ -172,7 +172,7 @@ fn unmasked(view: &Tensor, arrays: &[Chooser]) -> Result<(Tensor, Vec<Chooser>)>
         let (before, after) = (&view.shape()[..*axis], &view.shape()[axis + mask.rank()..]);
         let shape = [before, &[mask.size()], after].concat();
         if view.layout().reshape(&shape)?.is_some() {
-            return Ok((reshaped(view, &shape)?, vec![(*axis, true_positions(mask)?)]));
+            return Ok((view.reshaped(&shape)?, vec![(*axis, true_positions(mask)?)]));
         }
     }
     let mut integers = Vec::new();

@@ -5,7 +5,7 @@ use ruda_tensor::{Results, Tensor};
 
 use crate::{
     Accumulation, Apply, Function, Key, OutOfRange, Reduce, Reduction, Scan, Sort,
-    arrange::{fill, reshaped},
+    arrange::fill,
     assign, detour, isnan, logical_not, not_equal,
     select::{pick, true_positions},
     subtract, take,
@@ -82,7 +82,7 @@ impl Unique {
         let places = subtract(&Scan::new(Accumulation::Sum, &self.is_first).run()?, 1)?;
         let shape = if self.axis.is_some() { places.shape() } else { self.x.shape() };
         let inverse = Tensor::empty(shape, DType::I64, self.x.device())?;
-        assign(&reshaped(&inverse, places.shape())?, &[Key::Array(&self.order()?)], &places)?;
+        assign(&inverse.reshaped(places.shape())?, &[Key::Array(&self.order()?)], &places)?;
         inverse.to(self.device)
     }
 
@@ -113,7 +113,7 @@ impl Results for Unique {
 /// The slices as rows in dictionary order, and where each came from: a stable sort by each column, from the last.
 fn sort_rows(slices: &Tensor) -> Result<(Tensor, Tensor)> {
     let (len, width) = (slices.shape()[0], slices.shape()[1..].iter().product());
-    let rows = reshaped(slices, &[len, width])?;
+    let rows = slices.reshaped(&[len, width])?;
     let mut order = Tensor::arange(0, len as i64, 1, DType::I64, slices.device())?;
     for column in (0..if len > 1 { width } else { 0 }).rev() {
         let keys = pick(&rows.narrow(1, column..column + 1), &order, 0)?;

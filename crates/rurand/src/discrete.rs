@@ -131,12 +131,11 @@ impl Generator {
         require_all(&logical_and(&greater_equal(weights, 0)?, &less_equal(&shares, 1)?)?, WEIGHTS)?;
         let unit = (1u64 << 63) as f64 / weights.size().next_power_of_two() as f64;
         let counts = multiply(&shares, unit)?.astype(DType::U64)?;
-        let sums = Scan::new(Accumulation::Sum, &counts.reshape(&[counts.size() as isize])?).run()?;
-        let shape = Vec::from_iter(weights.shape().iter().map(|&len| len as isize));
-        let ends = sums.reshape(&shape)?.moved(shape.len() - 1, 0).index(&[Index::At(-1)])?;
+        let sums = Scan::new(Accumulation::Sum, &counts.reshaped(&[counts.size()])?).run()?;
+        let ends = sums.reshaped(weights.shape())?.moved(weights.rank() - 1, 0).index(&[Index::At(-1)])?;
         let totals = Reduce::new(Reduction::Sum, &counts).axes(&[-1]).run()?;
         let offsets = self.drawn(ANY_INTEGER, Some(&totals.broadcast_to(target.shape())?), DType::U64, target)?;
         let places = ruprim::searchsorted(&sums, &add(&subtract(&ends, &totals)?, &offsets)?, Side::Right, None)?;
-        target.assign(&remainder(&places, shape[shape.len() - 1] as i64)?)
+        target.assign(&remainder(&places, weights.shape()[weights.rank() - 1] as i64)?)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use rublas::arrays::{inexact, shaped};
+use rublas::arrays::inexact;
 use ruda_core::{DType, Dims, Error, Result, ensure, error};
 use ruda_tensor::Tensor;
 use ruprim::{Accumulation, Reduction, Scan, floor_divide, less, remainder, subtract};
@@ -187,7 +187,7 @@ fn split(entries: &Entries, rows: usize, width: usize) -> Result<(Ell, Entries)>
 /// The entries of `[rows, width]` arrays whose index is not -1, row by row.
 pub(crate) fn unpadded(indices: &Tensor, values: &Tensor) -> Result<Entries> {
     let rows = counting(indices.shape()[0], indices.dtype(), indices.device())?;
-    let rows = shaped(&rows, &[rows.size(), 1])?.broadcast_to(indices.shape())?;
+    let rows = rows.reshaped(&[rows.size(), 1])?.broadcast_to(indices.shape())?;
     let [rows, columns, values] = [&rows, indices, values].map(|x| flat(&x.contiguous()?));
     let all = Entries { rows: rows?, columns: columns?, values: values? };
     all.kept(&ruprim::not_equal(&all.columns, -1)?)
@@ -217,8 +217,8 @@ fn in_blocks(entries: &Entries, shape: [usize; 2], block: [usize; 2]) -> Result<
 pub(crate) fn out_of_blocks(blocks: &Entries) -> Result<Entries> {
     let (shape, device) = (blocks.values.shape(), blocks.values.device());
     let spread = |indices: &Tensor, axis: usize| {
-        let within = shaped(&counting(shape[axis], DType::I64, device)?, &[shape[axis], 1][..3 - axis])?;
-        let firsts = shaped(&indices.astype(DType::I64)?, &[shape[0], 1, 1])?;
+        let within = counting(shape[axis], DType::I64, device)?.reshaped(&[shape[axis], 1][..3 - axis])?;
+        let firsts = indices.astype(DType::I64)?.reshaped(&[shape[0], 1, 1])?;
         flat(&rublas::axpy(shape[axis] as i64, &firsts, &within, None)?.broadcast_to(shape)?.contiguous()?)
     };
     Ok(Entries { rows: spread(&blocks.rows, 1)?, columns: spread(&blocks.columns, 2)?, values: flat(&blocks.values)? })

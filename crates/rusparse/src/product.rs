@@ -1,9 +1,6 @@
 //! Products of a sparse matrix and a dense operand.
 
-use rublas::{
-    Transpose,
-    arrays::{shaped, widened},
-};
+use rublas::{Transpose, arrays::widened};
 use ruda_core::{DType, Device, Dims, Kind, Result, Scalar, ensure};
 use ruda_tensor::{Tensor, check_output};
 
@@ -231,11 +228,11 @@ fn of_blocks(blocks: &Compressed, operands: Operands) -> Result<()> {
             return Ok(x.clone());
         }
         let copy = Tensor::zeros(&[x.size().next_multiple_of(side)], x.dtype(), x.device())?;
-        copy.narrow(0, 0..x.size()).assign(&shaped(x, &[x.size()])?).map(|()| copy)
+        copy.narrow(0, 0..x.size()).assign(&x.reshaped(&[x.size()])?).map(|()| copy)
     };
     let (x, out) = (padded(operands.x, width)?, padded(operands.out, height)?);
     let addend = operands.addend.map(|addend| padded(addend, height)).transpose()?;
     let whole = Operands { x: &x, addend: addend.as_ref(), out: &out, width: height, ..operands };
     dispatch!(out.device(), product::of_rows(blocks, whole))?;
-    operands.out.assign(&shaped(&out.narrow(0, 0..operands.out.shape()[0]), operands.out.shape())?)
+    operands.out.assign(&out.narrow(0, 0..operands.out.shape()[0]).reshaped(operands.out.shape())?)
 }

@@ -16,7 +16,7 @@ pub(crate) fn counting(len: usize, dtype: DType, device: Device) -> Result<Tenso
 }
 
 pub(crate) fn flat(x: &Tensor) -> Result<Tensor> {
-    rublas::arrays::shaped(x, &[x.size()])
+    x.reshaped(&[x.size()])
 }
 
 pub(crate) fn take(x: &Tensor, positions: &Tensor) -> Result<Tensor> {

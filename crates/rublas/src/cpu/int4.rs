@@ -16,7 +16,6 @@ use ruprim::{Apply, Function};
 
 use super::gemm;
 use crate::{
-    arrays::shaped,
     gemm::Matrix,
     int4::{
         layout::{CODE_WORDS, DEPTH, ROWS, ZERO_BITS},
@@ -97,7 +96,7 @@ pub(crate) fn launch(problem: &Problem, config: Config, out: &Tensor, workspace:
         // SAFETY: the matrices are in the workspace, and only this task has these tiles' sums.
         unsafe { if config == Config::Direct { work.direct(tiles) } else { work.blocked(tiles) } }
     })?;
-    let (sums, out) = (sums.narrow(1, 0..problem.features), shaped(out, &[tokens, problem.features])?);
+    let (sums, out) = (sums.narrow(1, 0..problem.features), out.reshaped(&[tokens, problem.features])?);
     match &problem.bias {
         Some(bias) => {
             Apply::new(Function::Add, &[(&sums).into(), bias.into()]).dtype(DType::F32).out(&out).run().map(drop)

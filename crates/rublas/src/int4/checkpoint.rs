@@ -4,7 +4,6 @@ use ruda_core::{DType, Device, Dims, Kind, Named, Result, ensure, error};
 use ruda_tensor::{Tensor, common_device};
 
 use super::{Int4Parts, Int4Weight, check_float, layout::nibbles};
-use crate::arrays::shaped;
 
 impl Int4Weight {
     /// AWQ's `qweight`, `[K, N / 8]`; `qzeros`, `[groups, N / 8]`; and `scales`, `[groups, N]`.
@@ -12,7 +11,10 @@ impl Int4Weight {
         // From the low end, a word has columns 0, 2, 4, 6, 1, 3, 5, 7.
         let columns = |words: &Tensor| {
             let [rows, count] = [0, 1].map(|axis| words.shape()[axis]);
-            shaped(&shaped(&nibbles(words)?, &[rows, count, 2, 4])?.moved(2, 3), &[rows, 8 * count])
+            nibbles(words)?
+                .reshaped(&[rows, count, 2, 4])?
+                .moved(2, 3)
+                .reshaped(&[rows, 8 * count])
                 .map(|codes| codes.t())
         };
         read([qweight, qzeros, scales], |[qweight, qzeros, scales], n| {
@@ -69,8 +71,8 @@ impl Int4Weight {
             let group_size = first_group
                 .filter(|&size| size > 0 && k.div_ceil(size) == count)
                 .map_or_else(|| group_size(k, count), Ok)?;
-            let zeros = ruprim::bitwise_and(&ruprim::add(&shaped(&nibbles(qzeros)?, &[count, n])?, 2 - version)?, 15)?;
-            let codes = shaped(&nibbles(&qweight.t())?, &[n, k])?;
+            let zeros = ruprim::bitwise_and(&ruprim::add(&nibbles(qzeros)?.reshaped(&[count, n])?, 2 - version)?, 15)?;
+            let codes = nibbles(&qweight.t())?.reshaped(&[n, k])?;
             Ok(Int4Parts { codes, zeros: zeros.t(), scales: scales.t(), group_size, groups })
         })
         .named("from_gptq")

@@ -11,7 +11,6 @@ use ruda_tensor::Tensor;
 use ruprim::{OutOfRange, Padding, bitwise_and, bitwise_or, bitwise_right_shift};
 
 use super::Int4Parts;
-use crate::arrays::shaped;
 
 pub(crate) const ROWS: usize = 16;
 pub(crate) const DEPTH: usize = 128;
@@ -92,16 +91,17 @@ impl Packed {
         let (tiles, slabs) = (n.div_ceil(ROWS), order.len() / DEPTH);
         let codes = if is_in_order { parts.codes.clone() } else { columns(&parts.codes, &order)? };
         let (rows, steps, axes) = arrangement(device);
-        let codes = shaped(&padded(&codes, [tiles * ROWS, order.len()])?, &[&[tiles], rows, &[slabs], steps].concat())?;
+        let codes =
+            padded(&codes, [tiles * ROWS, order.len()])?.reshaped(&[&[tiles], rows, &[slabs], steps].concat())?;
         let codes = paired(&codes.transpose(axes)?.reshape(&[-1, 2])?)?;
 
         let scales = bits_as(&parts.scales.astype(DType::F32)?.copy()?, DType::U32, &[n, count])?;
         let parameters = bitwise_or(&bitwise_and(&scales, !ZERO_BITS)?, &parts.zeros)?;
         let parameters = padded(&columns(&parameters, &owners)?, [tiles * ROWS, owners.len()])?;
-        let parameters = shaped(&parameters, &[tiles, ROWS, owners.len()])?.moved(1, 2);
+        let parameters = parameters.reshaped(&[tiles, ROWS, owners.len()])?.moved(1, 2);
         let both = [
             bits_as(&codes, DType::U32, &[tiles, slabs, CODE_WORDS])?,
-            shaped(&parameters, &[tiles, slabs, ROWS * DEPTH / piece])?,
+            parameters.reshaped(&[tiles, slabs, ROWS * DEPTH / piece])?,
         ];
         let order = (!is_in_order).then(|| Tensor::from_slice(&order, &[order.len()])?.to(device)).transpose()?;
         Ok(Self { words: ruprim::concatenate(&both.each_ref(), Some(2), None, None)?, piece, order, first_pieces })
@@ -111,14 +111,12 @@ impl Packed {
     pub(super) fn unpacked(&self, [n, k]: [usize; 2]) -> Result<[Tensor; 3]> {
         let ([tiles, slabs, words], (rows, steps, axes)) = (self.lens(), arrangement(self.words.device()));
         let lens = [&[tiles], rows, &[slabs], steps].concat();
-        let stored = shaped(
-            &nibbles(&self.words.narrow(2, 0..CODE_WORDS))?,
-            &axes.iter().map(|&axis| lens[axis as usize]).collect::<Vec<_>>(),
-        )?;
+        let stored = nibbles(&self.words.narrow(2, 0..CODE_WORDS))?
+            .reshaped(&axes.iter().map(|&axis| lens[axis as usize]).collect::<Vec<_>>())?;
         let back: Vec<_> = (0..axes.len() as isize)
             .filter_map(|axis| Some(axes.iter().position(|&own| own == axis)? as isize))
             .collect();
-        let mut codes = shaped(&stored.transpose(&back)?, &[tiles * ROWS, slabs * DEPTH])?.narrow(0, 0..n);
+        let mut codes = stored.transpose(&back)?.reshaped(&[tiles * ROWS, slabs * DEPTH])?.narrow(0, 0..n);
         if let Some(order) = &self.order {
             let mut places = vec![0; k];
             order
@@ -130,8 +128,8 @@ impl Packed {
             codes = columns(&codes, &places)?;
         }
         let pieces = slabs * DEPTH / self.piece;
-        let parameters = shaped(&self.words.narrow(2, CODE_WORDS..words), &[tiles, pieces, ROWS])?.moved(1, 2);
-        let parameters = columns(&shaped(&parameters, &[tiles * ROWS, pieces])?.narrow(0, 0..n), &self.first_pieces)?;
+        let parameters = self.words.narrow(2, CODE_WORDS..words).reshaped(&[tiles, pieces, ROWS])?.moved(1, 2);
+        let parameters = columns(&parameters.reshaped(&[tiles * ROWS, pieces])?.narrow(0, 0..n), &self.first_pieces)?;
         let scales = bits_as(&bitwise_and(&parameters, !ZERO_BITS)?, DType::F32, parameters.shape())?;
         Ok([codes.narrow(1, 0..k).contiguous()?, bitwise_and(&parameters, ZERO_BITS)?.astype(DType::U8)?, scales])
     }

@@ -5,7 +5,7 @@ use ruda_tensor::{Tensor, check_output, common_device};
 
 use super::{Int4Weight, check_float, layout::Packed};
 use crate::{
-    arrays::{deliver, detour, shaped},
+    arrays::{deliver, detour},
     cpu,
     kernel::Choice,
 };
@@ -75,7 +75,7 @@ impl<'a> Problem<'a> {
     pub(crate) fn new(x: &Tensor, weight: &'a Int4Weight, bias: Option<&Tensor>) -> Result<Self> {
         let [features, k] = weight.shape;
         let bias = bias.map(|bias| bias.broadcast_to(&[features])).transpose()?;
-        Ok(Self { x: shaped(x, &[x.size() / k, k])?, weight: &weight.packed, bias, features })
+        Ok(Self { x: x.reshaped(&[x.size() / k, k])?, weight: &weight.packed, bias, features })
     }
 
     pub(crate) fn tokens(&self) -> usize {

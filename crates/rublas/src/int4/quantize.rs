@@ -8,7 +8,7 @@ use super::{
     Int4Parts, Int4Weight,
     layout::{ZERO_BITS, bits_as},
 };
-use crate::arrays::{detour, shaped};
+use crate::arrays::detour;
 
 /// `weight` is `[N, K]`. Each run of `group_size` columns of a row gets 16 even levels, which span it and include zero.
 ///
@@ -32,7 +32,7 @@ pub fn quantize_int4(weight: &Tensor, group_size: usize) -> Result<Int4Weight> {
         if count * size > k {
             values = ruprim::pad(&values, &[[0, 0], [0, count * size - k]], Padding::Constant(&[[0.into(); 2]]))?;
         }
-        let values = shaped(&values, &[n, count, size])?;
+        let values = values.reshaped(&[n, count, size])?;
         let extreme = |reduction| Reduce::new(reduction, &values).axes(&[2]).keepdims(true).run();
         let (low, high) = (minimum(&extreme(Reduction::Min)?, 0)?, maximum(&extreme(Reduction::Max)?, 0)?);
         let scales = rounded_up(&subtract(&divide(&high, 15)?, &divide(&low, 15)?)?, weight.dtype())?;
@@ -41,9 +41,9 @@ pub fn quantize_int4(weight: &Tensor, group_size: usize) -> Result<Int4Weight> {
         let code = |x: &Tensor| ruprim::clip(x.into(), Some(0.into()), Some(15.into()), None)?.astype(DType::U8);
         let codes = code(&add(&rint(&divide(&values, &divisors)?)?, &zeros)?)?;
         Int4Weight::from_parts(&Int4Parts {
-            codes: shaped(&codes, &[n, count * size])?.narrow(1, 0..k),
-            zeros: shaped(&code(&zeros)?, &[n, count])?,
-            scales: shaped(&scales, &[n, count])?,
+            codes: codes.reshaped(&[n, count * size])?.narrow(1, 0..k),
+            zeros: code(&zeros)?.reshaped(&[n, count])?,
+            scales: scales.reshaped(&[n, count])?,
             group_size,
             groups: None,
         })

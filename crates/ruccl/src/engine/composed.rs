@@ -39,7 +39,7 @@ impl Group {
         };
         let result = Reduce::new(reduction, &operands).axes(&[0]).run()?.astype(dtype)?;
         if let (Audience::Owners, Some(target)) = (audience, &work.target) {
-            return target.reshape(&[result.size() as isize])?.assign(&result);
+            return target.reshaped(&[result.size()])?.assign(&result);
         }
         let wants = |peer| audience == Audience::Everyone || audience == Audience::Root(peer);
         let sent = (0..size).map(|peer| 0..own * usize::from(wants(peer))).collect();
@@ -62,8 +62,8 @@ impl Engine for Alone {
 
     fn queue(&self, work: &Work, _: &Stream) -> Result<()> {
         let (Some(source), Some(target)) = (&work.source, &work.target) else { return Ok(()) };
-        let flat = [source.size() as isize];
-        target.reshape(&flat)?.assign(&source.reshape(&flat)?)
+        let flat = [source.size()];
+        target.reshaped(&flat)?.assign(&source.reshaped(&flat)?)
     }
 
     fn send(&self, _: &Tensor, peer: usize, _: &Stream) -> Result<()> {

@@ -1,6 +1,6 @@
 //! Convolutions on the cube unit, in NC1HWC0 and FRACTAL_Z: `rudnn/images.py`.
 
-use rublas::{GEMM, arrays::shaped};
+use rublas::GEMM;
 use ruda_core::{DType, Result, Scalar};
 use ruda_tensor::{
     Tensor,
@@ -18,7 +18,7 @@ pub(crate) fn correlate(problem: &Correlation, _: Option<Config>, out: &Tensor) 
     paddings(problem.x, problem.windows)?;
     let mut program = Program::new(out.device());
     // Groups become one weight with zeros between them, which the cube multiplies faster than it would start each.
-    let mut weight = program.load(&shaped(problem.weight, &[groups, features, 1, channels * geometry.taps()])?)?;
+    let mut weight = program.load(&problem.weight.reshaped(&[groups, features, 1, channels * geometry.taps()])?)?;
     if groups > 1 {
         let diagonal = Tensor::from_slice(
             &(0..groups * groups).map(|at| at % (groups + 1) == 0).collect::<Vec<_>>(),

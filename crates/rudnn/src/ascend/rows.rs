@@ -1,6 +1,6 @@
 //! Softmaxes and norms, from reductions and the fused steps between them.
 
-use rublas::arrays::{apply, shaped};
+use rublas::arrays::apply;
 use ruda_core::{DType, Result};
 use ruda_tensor::{Operand, Tensor, Traversal, ascend::declined};
 use ruprim::{Function, Reduction};
@@ -21,11 +21,11 @@ fn fused(function: &str, operands: &[Operand], like: &Tensor, dtype: DType) -> R
 }
 
 pub(crate) fn run(rows: &Rows) -> Result<()> {
-    let x = &shaped(rows.x, &rows.sizes())?;
+    let x = &rows.x.reshaped(&rows.sizes())?;
     let (Some(out), DType::F16 | DType::F32) = (rows.out, x.dtype()) else {
         return Err(declined(format_args!("rows of {}", x.dtype())));
     };
-    let out = &shaped(out, x.shape())?;
+    let out = &out.reshaped(x.shape())?;
     match rows.function {
         RowFunction::Softmax | RowFunction::LogSoftmax | RowFunction::SoftmaxOrZeros => {
             let shift = ruprim::Reduce::new(Reduction::Max, x).axes(&[1]).keepdims(true).run()?.astype(DType::F32)?;
@@ -39,7 +39,7 @@ pub(crate) fn run(rows: &Rows) -> Result<()> {
             let total = ruprim::maximum(&reduced(Reduction::Sum, &weights, &[1])?, 1)?;
             let logarithm = || fused("Log", &[(&total).into()], &total, DType::F32);
             if let Some(extra) = rows.extra {
-                shaped(extra, &[2, x.shape()[0], 1])?.assign(&ruprim::stack(
+                extra.reshaped(&[2, x.shape()[0], 1])?.assign(&ruprim::stack(
                     &[&shift, &logarithm()?],
                     0,
                     None,

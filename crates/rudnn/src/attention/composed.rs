@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use rublas::{
     Gemm,
-    arrays::{apply, shaped, swapped, widened},
+    arrays::{apply, swapped, widened},
 };
 use ruda_core::{DType, Device, Layout, Result};
 use ruda_tensor::{Tensor, reusing_workspace};
@@ -66,17 +66,21 @@ impl Chunk<'_> {
 
     /// With a group's heads one under another, as the products take them.
     fn by_key_head(&self, x: &Tensor) -> Result<Tensor> {
-        shaped(
-            x,
-            &[self.batches.len(), self.key_heads.len(), self.problem.sizes().group * self.queries.len(), x.shape()[3]],
-        )
+        x.reshaped(&[
+            self.batches.len(),
+            self.key_heads.len(),
+            self.problem.sizes().group * self.queries.len(),
+            x.shape()[3],
+        ])
     }
 
     fn by_head(&self, x: &Tensor) -> Result<Tensor> {
-        shaped(
-            x,
-            &[self.batches.len(), self.key_heads.len() * self.problem.sizes().group, self.queries.len(), x.shape()[3]],
-        )
+        x.reshaped(&[
+            self.batches.len(),
+            self.key_heads.len() * self.problem.sizes().group,
+            self.queries.len(),
+            x.shape()[3],
+        ])
     }
 
     /// The softmax of the scores, by key head. `statistics` are a row function's.

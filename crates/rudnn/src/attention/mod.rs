@@ -10,7 +10,7 @@ pub use paged::PagedCache;
 #[cfg(feature = "cuda")]
 pub(crate) use paged::{Tables, bad_length, bad_offset, bad_page};
 pub(crate) use problem::{Band, Config, Problem, Sequence, Sizes};
-use rublas::arrays::{shaped, widened};
+use rublas::arrays::widened;
 use ruda_core::{DType, Device, Dims, Error, Kind, Result, broadcast_shapes, ensure, error};
 use ruda_tensor::{Results, Tensor};
 
@@ -151,8 +151,8 @@ impl Attention {
             let lse = with_lse.then(|| Tensor::empty(&shape[..shape.len() - 1], widened(dtype), device)).transpose()?;
             problem.run(
                 config,
-                &shaped(&result, &lens)?,
-                lse.as_ref().map(|lse| shaped(lse, &lens[..3])).transpose()?.as_ref(),
+                &result.reshaped(&lens)?,
+                lse.as_ref().map(|lse| lse.reshaped(&lens[..3])).transpose()?.as_ref(),
             )?;
             Ok((delivered(result, out)?, lse))
         })
@@ -182,17 +182,17 @@ impl Attention {
                 let (problem, shape) = self.check([q, k, v], mask)?;
                 let (dtype, lens) = (problem.q.dtype(), problem.result_shape());
                 let as_results =
-                    |name, x: &Tensor| check_shape(name, x, &shape).and_then(|()| shaped(&x.astype(dtype)?, &lens));
+                    |name, x: &Tensor| check_shape(name, x, &shape).and_then(|()| x.astype(dtype)?.reshaped(&lens));
                 let saved = output.zip(lse).map(|(output, lse)| {
                     check_shape("lse", lse, &shape[..shape.len() - 1])?;
-                    Ok([as_results("output", output)?, shaped(&lse.astype(widened(dtype))?, &lens[..3])?])
+                    Ok([as_results("output", output)?, lse.astype(widened(dtype))?.reshaped(&lens[..3])?])
                 });
                 let added = mask.filter(|mask| self.mask_gradient && mask.dtype() != DType::Bool);
                 let (gradient, saved) = (as_results("grad_output", gradient)?, saved.transpose()?);
                 let ([of_q, of_k, of_v], of_mask) = problem.backward(&gradient, saved, added.map(last_three))?;
                 let outer = &shape[..shape.len().saturating_sub(3)];
                 let like = |gradient: &Tensor, operand| {
-                    summed_like(&shaped(gradient, &[outer, &gradient.shape()[1..]].concat())?, operand)
+                    summed_like(&gradient.reshaped(&[outer, &gradient.shape()[1..]].concat())?, operand)
                 };
                 let mask = of_mask.zip(added).map(|(gradient, mask)| like(&gradient, mask)).transpose()?;
                 Ok(AttentionGradients { q: like(&of_q, q)?, k: like(&of_k, k)?, v: like(&of_v, v)?, mask })
@@ -226,7 +226,8 @@ impl Attention {
         // Only the batch is repeated before it is flattened, since that may copy.
         let in_four = |x: &Tensor, lens: [usize; 3]| {
             let (own, batches) = (last_three(x), outer.iter().product());
-            shaped(&x.broadcast_to(&[&outer[..], &own].concat())?, &[batches, own[0], own[1], own[2]])?
+            x.broadcast_to(&[&outer[..], &own].concat())?
+                .reshaped(&[batches, own[0], own[1], own[2]])?
                 .broadcast_to(&[batches, lens[0], lens[1], lens[2]])
         };
         let mask = mask.map(|mask| {

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use rublas::{Gemm, Panels, Window, arrays::shaped};
+use rublas::{Gemm, Panels, Window};
 use ruda_core::{Device, Result};
 use ruda_tensor::Tensor;
 use ruprim::{Apply, Function};
@@ -63,7 +63,7 @@ impl Geometry {
         let lens = self.weight_shape();
         let back: Vec<_> =
             (0..6).filter_map(|axis| Some(order.iter().position(|&own| own == axis)? as isize)).collect();
-        shaped(stored, &order.map(|axis| lens[axis]))?.transpose(&back)
+        stored.reshaped(&order.map(|axis| lens[axis]))?.transpose(&back)
     }
 
     fn weight_shape(&self) -> [usize; 6] {
@@ -147,7 +147,7 @@ impl Correlation<'_> {
     /// The result where no product reaches.
     pub(super) fn fill(&self, out: &Tensor) -> Result<()> {
         let Some(bias) = self.bias else { return out.assign(&Tensor::zeros(&[], out.dtype(), out.device())?) };
-        let bias = shaped(bias, &[bias.size(), 1, 1, 1])?;
+        let bias = bias.reshaped(&[bias.size(), 1, 1, 1])?;
         out.assign(&self.activation.map_or(Ok(bias.clone()), |function| Nonlinearity::from(function).run(&bias, None))?)
     }
 
@@ -155,11 +155,11 @@ impl Correlation<'_> {
         let (geometry, images) = (self.geometry(), self.x.shape()[0]);
         let Geometry { groups, features, channels, .. } = geometry;
         let (weight, x) = (
-            shaped(self.weight, &[groups, features, channels])?,
-            shaped(self.x, &[images, groups, channels, geometry.pixels()])?,
+            self.weight.reshaped(&[groups, features, channels])?,
+            self.x.reshaped(&[images, groups, channels, geometry.pixels()])?,
         );
         let (bias, shape) = (
-            self.bias.map(|bias| shaped(bias, &[groups, features, 1])).transpose()?,
+            self.bias.map(|bias| bias.reshaped(&[groups, features, 1])).transpose()?,
             [images, groups, features, geometry.pixels()],
         );
         if let Some(panels) = self.panels {
@@ -167,11 +167,11 @@ impl Correlation<'_> {
         }
         let product = Gemm::new(&weight, &x).addend(bias.as_ref()).activation(self.activation).out_dtype(out.dtype());
         match (out.layout().reshape(&shape)?, self.residual) {
-            (Some(_), None) => product.out(&shaped(out, &shape)?).run().map(drop),
+            (Some(_), None) => product.out(&out.reshaped(&shape)?).run().map(drop),
             (Some(_), Some(residual)) => {
-                product.run_fused(None, Some(&shaped(residual, &shape)?), &shaped(out, &shape)?)
+                product.run_fused(None, Some(&residual.reshaped(&shape)?), &out.reshaped(&shape)?)
             }
-            (None, None) => out.assign(&shaped(&product.run()?, out.shape())?),
+            (None, None) => out.assign(&product.run()?.reshaped(out.shape())?),
             (None, Some(_)) => self.add_residual_after(Some(Config::Pointwise), out),
         }
     }
@@ -181,8 +181,8 @@ impl Correlation<'_> {
         if groups > 1 || !out.moved(1, 4).is_contiguous() {
             return cpu::conv::correlate(self, Some(Config::Patches), out);
         }
-        let by_pixel = |images: &Tensor| shaped(&images.moved(1, 4), &[pixels, images.shape()[1]]);
-        let (x, weight) = (by_pixel(self.x)?, shaped(self.weight, &[features, channels])?);
+        let by_pixel = |images: &Tensor| images.moved(1, 4).reshaped(&[pixels, images.shape()[1]]);
+        let (x, weight) = (by_pixel(self.x)?, self.weight.reshaped(&[features, channels])?);
         let product = Gemm::linear(&x, &weight).addend(self.bias).activation(self.activation);
         product.run_fused(Some(panels), self.residual.map(by_pixel).transpose()?.as_ref(), &by_pixel(out)?)
     }

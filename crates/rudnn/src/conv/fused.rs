@@ -1,6 +1,6 @@
 //! What a network's runner adds to a convolution: a residual, and a weight that has been laid out once.
 
-use rublas::{Panels, arrays::shaped};
+use rublas::Panels;
 use ruda_core::{DType, Result, ensure};
 use ruda_tensor::{Tensor, check_output};
 
@@ -17,12 +17,14 @@ pub struct Packing {
 impl Packing {
     /// The weight has the shape that this was found for.
     pub fn pack(self, weight: &Tensor) -> Result<Panels> {
-        let (weight, [groups, features, ..]) = (shaped(weight, &self.shape)?, self.shape);
+        let (weight, [groups, features, ..]) = (weight.reshaped(&self.shape)?, self.shape);
         Panels::new(&match self.config {
             Config::Winograd => winograd::transformed(&weight, DType::F32)?,
-            _ => {
-                shaped(&weight.transpose(&[0, 3, 4, 5, 2, 1])?, &[groups, weight.size() / groups / features, features])?
-            }
+            _ => weight.transpose(&[0, 3, 4, 5, 2, 1])?.reshaped(&[
+                groups,
+                weight.size() / groups / features,
+                features,
+            ])?,
         })
     }
 }

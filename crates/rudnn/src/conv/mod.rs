@@ -6,10 +6,7 @@ mod spread;
 
 pub(crate) use correlation::{Config, Correlation, Geometry};
 pub use fused::Packing;
-use rublas::{
-    Window,
-    arrays::{shaped, widened},
-};
+use rublas::{Window, arrays::widened};
 use ruda_core::{DType, Dims, Result, ensure};
 use ruda_tensor::Tensor;
 use ruprim::Reduction;
@@ -175,10 +172,10 @@ impl Convolution {
                 let (seen, made) = if self.transposed { (&gradient, x) } else { (x, &gradient) };
                 let sums = Geometry::of(&checked.weight, *windows).weight_gradient(seen, made)?;
                 let result = Tensor::empty_like(&[weight.into()], weight.shape(), float_dtype([weight])?, x.device())?;
-                shaped(&result, sums.shape())?.assign(&sums).map(|()| result)
+                result.reshaped(sums.shape())?.assign(&sums).map(|()| result)
             };
             let of_bias = |bias: &Tensor| {
-                shaped(&reduced(Reduction::Sum, &gradient, &[0, 2, 3, 4])?, bias.shape())?.astype(float_dtype([bias])?)
+                reduced(Reduction::Sum, &gradient, &[0, 2, 3, 4])?.reshaped(bias.shape())?.astype(float_dtype([bias])?)
             };
             Ok(Gradients {
                 input: self.gradients[0].then(of_input).transpose()?,
@@ -259,7 +256,7 @@ impl Convolution {
             let outputs = if self.transposed { len } else { result[2 + axis] };
             windows[axis] = Window { taps: taps[axis], stride, dilation, before: padding as isize / 2, outputs };
         }
-        let weight = shaped(&weight.astype(dtype)?, &[&[groups, features / groups, channels], &taps[..]].concat())?;
+        let weight = weight.astype(dtype)?.reshaped(&[&[groups, features / groups, channels], &taps[..]].concat())?;
         let bias = bias
             .map(|bias| bias.astype(if bias.dtype() == dtype { dtype } else { widened(dtype) })?.contiguous())
             .transpose()?;

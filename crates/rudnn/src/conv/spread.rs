@@ -1,7 +1,7 @@
 //! The transpose of a correlation, as correlations. Results whose places agree modulo the stride form a phase, and meet
 //! the same few taps, so only a small job on a GPU puts zeros between the inputs.
 
-use rublas::{Window, arrays::shaped};
+use rublas::Window;
 use ruda_core::{Backend, Index, Result};
 use ruda_tensor::{Tensor, reusing_workspace};
 
@@ -110,11 +110,12 @@ impl Correlation<'_> {
         (0..3)
             .fold(padded.clone(), |view, axis| view.narrow(3 + axis, 0..self.windows[axis].taps))
             .assign(self.weight)?;
-        let by_phase = shaped(&padded, &[groups, features, channels, td, sd, th, sh, tw, sw])?
+        let by_phase = padded
+            .reshaped(&[groups, features, channels, td, sd, th, sh, tw, sw])?
             .transpose(&[0, 4, 6, 8, 1, 2, 3, 5, 7])?;
-        let weight = reversed(&shaped(&by_phase, &[groups, sd * sh * sw * features, channels, td, th, tw])?);
-        let tiled = |bias| {
-            shaped(bias, &[groups, 1, features])?
+        let weight = reversed(&by_phase.reshaped(&[groups, sd * sh * sw * features, channels, td, th, tw])?);
+        let tiled = |bias: &Tensor| {
+            bias.reshaped(&[groups, 1, features])?
                 .broadcast_to(&[groups, sd * sh * sw, features])?
                 .reshape(&[-1])?
                 .contiguous()
@@ -123,14 +124,15 @@ impl Correlation<'_> {
 
         let phases = new_images([images, groups * weight.shape()[1], od, oh, ow], dtype, device, true)?;
         Correlation { weight: &weight, bias: bias.as_ref(), windows, ..*self }.run(None, &phases)?;
-        let split = shaped(&phases, &[images, groups, sd, sh, sw, features, od, oh, ow])?
+        let split = phases
+            .reshaped(&[images, groups, sd, sh, sw, features, od, oh, ow])?
             .transpose(&[0, 1, 5, 6, 2, 7, 3, 8, 4])?;
         let whole = [images, groups * features, od * sd, oh * sh, ow * sw];
         if whole == out.shape() {
-            return shaped(out, split.shape())?.assign(&split);
+            return out.reshaped(split.shape())?.assign(&split);
         }
         let uncropped = new_images(whole, dtype, device, is_channels_last(out))?;
-        shaped(&uncropped, split.shape())?.assign(&split)?;
+        uncropped.reshaped(split.shape())?.assign(&split)?;
         let start = |axis: usize| self.windows[axis].before as usize % self.windows[axis].stride;
         out.assign(&(0..3).fold(uncropped, |view, axis| view.narrow(2 + axis, start(axis)..start(axis) + lens[axis])))
     }

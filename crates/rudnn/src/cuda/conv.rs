@@ -1,6 +1,6 @@
 //! Convolutions as implicit GEMM, on `rublas`'s kernels, which gather the windows of channels-last images as they load.
 
-use rublas::{WindowedProduct, arrays::shaped, kernel::MatmulConfig};
+use rublas::{WindowedProduct, kernel::MatmulConfig};
 use ruda_core::Result;
 use ruda_tensor::{Tensor, cuda::ACCESS_BYTES};
 
@@ -19,7 +19,7 @@ fn is_depthwise(geometry: &Geometry) -> bool {
 
 /// `[images, depth, height, width, groups, channels]`.
 fn by_group(x: &Tensor, groups: usize) -> Result<Tensor> {
-    shaped(&x.moved(1, 4), &[&x.shape()[..1], &spatial(x), &[groups, x.shape()[1] / groups]].concat())
+    x.moved(1, 4).reshaped(&[&x.shape()[..1], &spatial(x), &[groups, x.shape()[1] / groups]].concat())
 }
 
 fn whole_accesses(x: &Tensor) -> usize {
@@ -63,17 +63,17 @@ fn multiply(problem: &Correlation, config: MatmulConfig, out: &Tensor) -> Result
     let (images, pixels) = (aligned(problem.x, groups)?, out.shape()[0] * geometry.pixels());
     let product = WindowedProduct { images: &images, windows, features, sums_windows: false };
     let weight = padded(&problem.weight.moved(2, 5), product.channels(config)?)?;
-    let weight = shaped(&weight, &[groups, features, weight.size() / groups / features])?.moved(2, 1);
+    let weight = weight.reshaped(&[groups, features, weight.size() / groups / features])?.moved(2, 1);
     let (view, shape) = (by_group(out, groups)?, [pixels, groups, features]);
     let is_matrix = view.layout().reshape(&shape)?.is_some() && (out.strides()[1] == 1 || out.shape()[1] == 1);
     if problem.residual.is_some() && !is_matrix {
         return problem.add_residual_after(Some(Config::Windowed(config)), out);
     }
-    let residual = problem.residual.map(|residual| shaped(&by_group(residual, groups)?, &shape)).transpose()?;
+    let residual = problem.residual.map(|residual| by_group(residual, groups)?.reshaped(&shape)).transpose()?;
     let addends = [problem.bias, residual.as_ref()];
     let result = if is_matrix { view.clone() } else { Tensor::empty(view.shape(), out.dtype(), out.device())? };
     // SAFETY: the config is of a product like this one, and the operands have just been laid out as it needs.
-    unsafe { product.launch(config, &weight, addends, problem.activation, &shaped(&result, &shape)?.moved(1, 0))? };
+    unsafe { product.launch(config, &weight, addends, problem.activation, &result.reshaped(&shape)?.moved(1, 0))? };
     view.assign(&result)
 }
 
@@ -85,12 +85,12 @@ pub(crate) fn weight_gradient(geometry: &Geometry, x: &Tensor, gradient: &Tensor
     let (images, slopes) = (aligned(x, groups)?, aligned(gradient, groups)?);
     let product = WindowedProduct { images: &images, windows, features, sums_windows: true };
     let (config, pitch) = (product.configs(limits_of(x)?)?[0], slopes.shape()[5]);
-    let slopes = shaped(&slopes, &[slopes.size() / groups / pitch, groups, pitch])?.narrow(2, 0..features).moved(1, 0);
+    let slopes = slopes.reshaped(&[slopes.size() / groups / pitch, groups, pitch])?.narrow(2, 0..features).moved(1, 0);
     let (padded, [depth, height, width]) = (product.channels(config)?, windows.map(|window| window.taps));
     let sums = Tensor::empty(&[groups, geometry.taps() * padded, features], x.dtype(), x.device())?;
     // SAFETY: the config is this product's, and the operands have just been laid out as it needs.
     unsafe { product.launch(config, &slopes, [None; 2], None, &sums)? };
-    shaped(&sums, &[groups, depth, height, width, padded, features])?
+    sums.reshaped(&[groups, depth, height, width, padded, features])?
         .narrow(4, 0..channels)
         .transpose(&[0, 5, 4, 1, 2, 3])
 }

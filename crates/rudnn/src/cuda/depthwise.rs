@@ -1,9 +1,6 @@
 //! Convolutions whose groups have few channels: `depthwise.cu`.
 
-use rublas::{
-    Window,
-    arrays::{shaped, widened},
-};
+use rublas::{Window, arrays::widened};
 use ruda_core::{Axis, DType, Result, step_count};
 use ruda_cuda::{Argument, KernelTable, Launch, Source, Template, kernel_file, type_name};
 use ruda_tensor::{
@@ -128,7 +125,7 @@ fn launch(
 pub(super) fn correlate(problem: &Correlation, out: &Tensor) -> Result<()> {
     let (geometry, dtype, Window { taps, stride, dilation, .. }) =
         (problem.geometry(), out.dtype(), problem.windows[2]);
-    let mut weight = shaped(problem.weight, &[out.shape()[1], geometry.channels, geometry.taps()])?;
+    let mut weight = problem.weight.reshaped(&[out.shape()[1], geometry.channels, geometry.taps()])?;
     if is_channels_last(out) && out.size() >= RELAYING_RESULTS {
         weight = dense(&weight.transpose(&[2, 1, 0])?, dtype)?.transpose(&[2, 1, 0])?;
     }

@@ -60,7 +60,7 @@ fn resample(
             let (images, sides) =
                 (dense(&if channels_last { images.moved(1, 4) } else { images.clone() }, dtype)?, spatial(images));
             let (outer, inner) = if channels_last { (n, c) } else { (n * c, 1) };
-            rublas::arrays::shaped(&images, &[outer, sides[0], sides[1], sides[2], inner])
+            images.reshaped(&[outer, sides[0], sides[1], sides[2], inner])
         };
         let indices = if let Indices::Given(given) = indices { Some(given) } else { written.as_ref() };
         let indices = indices.map(|indices| stored(indices, DType::I64)).transpose()?;

@@ -20,6 +20,8 @@ use crate::{
 const MOST_BYTES: usize = 128 << 10;
 /// Up to this length, a call for each line costs more than its arithmetic.
 const SHORT: usize = 27;
+/// In the order that the stages take them.
+const RADICES: [usize; 7] = [13, 11, 7, 5, 3, 4, 2];
 const VECTOR_BYTES: usize = 32;
 const TASK_BYTES: usize = 32 << 10;
 
@@ -152,14 +154,14 @@ impl<T: Part> Abreast<T> {
     /// Unless rustfft does better, as it does for longer complex lines whose length is made of twos and threes.
     pub(super) fn new(n: usize, form: Form) -> Option<Self> {
         let len = form.core_len(n);
-        let is_awkward = len <= SHORT || [5, 7, 11, 13].into_iter().any(|prime| len.is_multiple_of(prime));
+        let is_awkward = len <= SHORT || RADICES.into_iter().any(|radix| radix > 4 && len.is_multiple_of(radix));
         let suits = form.is_packed(n) || is_awkward;
         if !suits || len < 2 || 2 * VECTOR_BYTES * len > MOST_BYTES {
             return None;
         }
         let (mut stages, mut places, mut rest) = (Vec::new(), vec![0], len);
         while rest > 1 {
-            let radix = [13, 11, 7, 5, 3, 4, 2].into_iter().find(|&radix| rest.is_multiple_of(radix))?;
+            let radix = RADICES.into_iter().find(|&radix| rest.is_multiple_of(radix))?;
             let twists = (0..rest).map(|at| root(at / radix * (at % radix), rest));
             stages.push(Stage {
                 radix,

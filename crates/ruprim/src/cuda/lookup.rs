@@ -15,7 +15,6 @@ use super::{
 };
 use crate::{
     Side, Sort,
-    arrange::reshaped,
     lookup::{Fault, Lookup, bad_index},
     reduce::Fold,
     remainder, searchsorted,
@@ -101,7 +100,7 @@ pub(crate) fn gather(lookup: &Lookup, out: &Tensor) -> Result<()> {
 /// The positions that a lookup's indices stand for, along one axis and in the narrowest dtype, since they are sorted.
 /// An index that is out of range gets some position; its fault is reported elsewhere.
 fn positions(lookup: &Lookup) -> Result<Tensor> {
-    let indices = reshaped(&lookup.indices, &[lookup.indices.size()])?;
+    let indices = lookup.indices.reshaped(&[lookup.indices.size()])?;
     let narrowest = [DType::U8, DType::U16, DType::U32].into_iter().find(|dtype| lookup.len >> (8 * dtype.size()) == 0);
     remainder(&indices.astype(DType::I64)?, lookup.len as i64)?.astype(narrowest.unwrap_or(DType::I64))
 }
@@ -124,7 +123,7 @@ pub(crate) fn add(lookup: &Lookup, table: &Tensor, values: &Tensor, axis: usize)
     let bounds = Tensor::arange(0, lookup.len as u64 + 1, 1, positions.dtype(), table.device())?;
     let offsets = searchsorted(&pick(&positions, &order, 0)?, &bounds, Side::Left, None)?;
     let (rows, added) = (table.moved(axis, 0).contiguous()?, values.moved(axis, 0));
-    let added = reshaped(&added, &[order.size(), added.size() / order.size()])?;
+    let added = added.reshaped(&[order.size(), added.size() / order.size()])?;
     segment::reduce_in_order(Fold::Sum, table.dtype(), &added, Some(&order), &offsets, &rows)?;
     table.moved(axis, 0).assign(&rows)?;
     // Last, so that the fault is not raised by one of the steps above, as if they had failed.

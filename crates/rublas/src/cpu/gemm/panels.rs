@@ -5,10 +5,7 @@ use ruda_cpu::Isa;
 use ruda_tensor::{Tensor, cpu::Block};
 
 use super::{Config, Job, Sums, kernels::Direct};
-use crate::{
-    arrays::shaped,
-    gemm::{Matrix, Problem},
-};
+use crate::gemm::{Matrix, Problem};
 
 /// A stack of float32 matrices on the CPU, in the order that the register tiles read a `b`.
 #[derive(Clone, Debug)]
@@ -45,7 +42,7 @@ impl Panels {
     /// The stack again.
     pub fn unpacked(&self) -> Result<Tensor> {
         let lens = self.stored.shape();
-        Ok(shaped(&self.stored.moved(1, 2), &[lens[0], lens[2], lens[1] * lens[3]])?.narrow(2, 0..self.columns))
+        Ok(self.stored.moved(1, 2).reshaped(&[lens[0], lens[2], lens[1] * lens[3]])?.narrow(2, 0..self.columns))
     }
 
     /// Its strides hold only for the columns at which a panel starts.

@@ -6,9 +6,7 @@ use ruda_tensor::{Stream, Tensor, cuda::ACCESS_BYTES};
 
 use super::{Addressing, Config, Kernel, launch_parts, windowed::WindowArguments};
 use crate::{
-    Gemm, Precision,
-    arrays::shaped,
-    can_gather,
+    Gemm, Precision, can_gather,
     gemm::{Matrix, Problem, sum_dtype},
 };
 
@@ -59,7 +57,7 @@ pub fn gathered_matmul(a: &Tensor, row_axes: usize, b: &Tensor, out: &Tensor, pr
         .filter(|config| gathers(config) && config.kernel.stages(&problem, limits).is_some());
     let best = configs.min_by_key(|config| config.cycles(&problem, limits, 1) as u64);
     let Some(config) = best.filter(|_| is_aligned && can_gather(a.layout(), row_axes, dtype)) else {
-        return Gemm::new(&shaped(a, &[batch, m, k])?, b).precision(precision).out(out).run().map(drop);
+        return Gemm::new(&a.reshaped(&[batch, m, k])?, b).precision(precision).out(out).run().map(drop);
     };
     let workspace = Tensor::empty(&[config.workspace_layout(&problem)[0]], DType::U8, device)?;
     let modes = WindowArguments::of_modes(if is_along_k { rows } else { columns }, dense);

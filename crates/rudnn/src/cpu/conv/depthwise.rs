@@ -2,7 +2,6 @@
 
 use std::{ops::Range, slice};
 
-use rublas::arrays::shaped;
 use ruda_core::{DType, Element, Result, bf16, overlapping, piece, pieces};
 use ruda_cpu::{MultiplyAdd, simd::prefetch, try_parallel_for, vectorized_with};
 use ruda_tensor::Tensor;
@@ -95,8 +94,9 @@ impl<T: Wide> Weights<T> {
         let fills = |lanes: usize| lanes >= JOINED_LANES && 7 * lanes.next_multiple_of(JOINED_LANES) <= 8 * lanes;
         let most = if problem.windows[2].stride == 1 && width < 4 * JOINED_LANES { JOINED_LANES } else { 1 };
         let joined = (1..=most).find(|joined| fills(joined * width)).unwrap_or(1);
-        let values = problem.weight.transpose(&[3, 4, 5, 2, 0, 1])?.to_vec::<T>()?;
-        Ok(Self { values: values.chunks(width).flat_map(|row| row.repeat(joined)).collect(), joined })
+        let by_tap = problem.weight.transpose(&[3, 4, 5, 2, 0, 1])?;
+        let repeated = by_tap.broadcast_to(&[&by_tap.shape()[..3], &[joined], &by_tap.shape()[4..]].concat())?;
+        Ok(Self { values: repeated.to_vec()?, joined })
     }
 }
 
@@ -315,5 +315,5 @@ pub(super) fn weight_gradient<T: Wide>(geometry: &Geometry, x: &Tensor, gradient
     let totals = Tensor::empty(&[parts, count], T::DTYPE, x.device())?;
     in_lanes!(T, source, run(&source, &Pixels::of(gradient), pixels, &totals))?;
     geometry
-        .weight_from(&shaped(&Reduce::new(Reduction::Sum, &totals).axes(&[0]).run()?, &[count])?, [3, 4, 5, 2, 0, 1])
+        .weight_from(&Reduce::new(Reduction::Sum, &totals).axes(&[0]).run()?.reshaped(&[count])?, [3, 4, 5, 2, 0, 1])
 }

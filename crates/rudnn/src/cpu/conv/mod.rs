@@ -199,13 +199,13 @@ impl<T: Wide> Results<'_, T> {
                 }
             },
         );
-        if self.own_room(pixels.clone(), features.clone()).is_some_and(|room| ptr::addr_eq(room, sums)) {
-            return;
-        }
         let source = super::buffers::as_rows(sums, pitch);
         // SAFETY: by the contract; the loop above has reached every sum.
         self.pixels.for_each_run(pixels, features.start, |target, rows| unsafe {
-            target.assign(source.offset((rows.start * pitch) as isize), [rows.len(), width]);
+            let source = source.offset((rows.start * pitch) as isize);
+            if source.start != target.start {
+                target.assign(source, [rows.len(), width]);
+            }
         });
     }
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use rublas::{arrays::shaped, multiply_blocks};
+use rublas::multiply_blocks;
 use ruda_core::{Result, piece, pieces};
 use ruda_cpu::{copy_runs, free_threads, streamed, try_parallel_for};
 use ruda_tensor::{Tensor, cpu::Block};
@@ -160,10 +160,8 @@ pub(super) fn correlate<T: Wide>(problem: &Correlation, results: &Results<T>) ->
     let (columns, weight) = (patches.columns(), problem.weight.transpose(&[0, 3, 4, 5, 2, 1])?);
     // Each task packs the weight again, which is quicker along its rows.
     let is_copied = pixels > 2 * PIXELS && problem.panels.is_none();
-    let weight = shaped(
-        &if is_copied { dense(&weight, weight.dtype())? } else { weight },
-        &[groups, patches.width(), features],
-    )?;
+    let weight = if is_copied { dense(&weight, weight.dtype())? } else { weight };
+    let weight = weight.reshaped(&[groups, patches.width(), features])?;
     let (down, threads) = (pixels.div_ceil(PIXELS), free_threads()?);
     // With panels, how the features are cut changes no sum.
     let enough = if problem.panels.is_some() { 2 * threads } else { ENOUGH_TASKS };
@@ -230,7 +228,7 @@ pub(super) fn weight_gradient<T: Wide>(geometry: &Geometry, x: &Tensor, gradient
             })
         })
     })?;
-    let sums = shaped(&sums, &[parts, groups, features, width])?;
+    let sums = sums.reshaped(&[parts, groups, features, width])?;
     geometry.weight_from(
         &if parts > 1 { Reduce::new(Reduction::Sum, &sums).axes(&[0]).run()? } else { sums },
         [0, 1, 3, 4, 5, 2],

@@ -6,7 +6,7 @@ use std::{
     sync::atomic::{AtomicBool, Ordering::Relaxed},
 };
 
-use rublas::{Gemm, Panels, arrays::shaped, multiply_blocks};
+use rublas::{Gemm, Panels, multiply_blocks};
 use ruda_core::{DType, Result, piece};
 use ruda_cpu::{free_threads, try_parallel_for, vectorized};
 use ruda_tensor::{Tensor, cpu::Block};
@@ -83,15 +83,15 @@ unsafe fn transform<T: Wide, const N: usize>(
 /// `[16, channels, features]`, from a weight of one group.
 pub(crate) fn transformed(weight: &Tensor, dtype: DType) -> Result<Tensor> {
     let (features, channels) = (weight.shape()[1], weight.shape()[2]);
-    let by_tap = shaped(&dense(&weight.transpose(&[0, 3, 4, 5, 2, 1])?, dtype)?, &[9, channels * features])?;
-    shaped(&Gemm::new(&squared(&FILTER)?.astype(dtype)?, &by_tap).run()?, &[16, channels, features])
+    let by_tap = dense(&weight.transpose(&[0, 3, 4, 5, 2, 1])?, dtype)?.reshaped(&[9, channels * features])?;
+    Gemm::new(&squared(&FILTER)?.astype(dtype)?, &by_tap).run()?.reshaped(&[16, channels, features])
 }
 
 /// `[1, taps * channels, features]`.
 pub(super) fn untransformed(panels: &Panels) -> Result<Tensor> {
     let [_, channels, features] = panels.shape();
-    let points = shaped(&panels.unpacked()?, &[16, channels * features])?;
-    shaped(&Gemm::new(&squared(&UNFILTER)?.astype(points.dtype())?, &points).run()?, &[1, 9 * channels, features])
+    let points = panels.unpacked()?.reshaped(&[16, channels * features])?;
+    Gemm::new(&squared(&UNFILTER)?.astype(points.dtype())?, &points).run()?.reshaped(&[1, 9 * channels, features])
 }
 
 /// A transform of lines, as one of squares.
