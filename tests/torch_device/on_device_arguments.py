@@ -32,6 +32,9 @@ def test_integers_wrap_round(strict, dtype, number):
 
 
 CALLS = {
+    "negative powers": (torch.int64, lambda x: (x[:, None] - 4) ** (x - 4)),
+    "negative powers in place": (torch.int8, lambda x: (x % 3 - 1).pow_(x - 5)),
+    "negative powers of a number": (torch.int32, lambda x: torch.stack([base ** (x - 4) for base in (-1, 0, 1, 2)])),
     "a large factor": (torch.float16, lambda x: x / 1024 * x.new_tensor(65536, dtype=torch.float32)),
     "a large divisor": (torch.float16, lambda x: x.mul_(256).div_(torch.tensor(65536.0))),
     "a large choice": (torch.float16, lambda x: torch.where(x > 0, x, -1e9)),

@@ -110,6 +110,11 @@ def _power(a: Any, b: Any, out: Tensor = None) -> Tensor:
     require(getattr(a, "dtype", None) is not torch.bool and (type(b) is not int or exponent == b))
     if isinstance(b, (int, float)) and b == 3 and isinstance(a, torch.Tensor):
         return formula((a, a), (1, 1), ("multiply",), out, "square")
+    if isinstance(exponent, torch.Tensor) and exponent.dtype.is_signed and exponent.dtype not in INEXACT:
+        # ruprim refuses an integer's negative power. To torch it is zero, unless the base is 1 or -1.
+        is_whole = exponent >= 0
+        powers = ruprim.pow(a, torch.where(is_whole, exponent, exponent & 1))
+        return ruprim.multiply(powers, ruprim.logical_or(is_whole, abs(a) == 1), out)
     return ruprim.pow(a, exponent, out)
 
 
