@@ -103,6 +103,12 @@ def is_named(error, call):
     return name.startswith("__") or re.match(rf"[\w.]*\b({'|'.join(names)})\b[\w.]*(:|\(\))", str(error))
 
 
+def settle(device):
+    """A kernel may have found a fault as well, which the next call must not get."""
+    with contextlib.suppress(*REFUSALS):
+        ruda.synchronize(device)
+
+
 def fault_of(call, setting):
     bound = call.bind(setting)
     out = bound.keywords.get("out")
@@ -116,14 +122,13 @@ def fault_of(call, setting):
             return None
         if not is_named(error, call):
             return f"it is not named by {error!r}"
+        settle(setting.device)
         if before is not None and out.numpy().tobytes() != before:
             return f"out has changed, after {error!r}"
     except BaseException as error:
         return f"it raised {error!r}"
     finally:
-        # A kernel may have found a fault as well, which the next call must not get.
-        with contextlib.suppress(*REFUSALS):
-            ruda.synchronize(setting.device)
+        settle(setting.device)
     return None
 
 

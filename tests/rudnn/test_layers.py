@@ -212,6 +212,9 @@ def test_embedding(device, dtype, options):
 def test_embedding_with_a_largest_norm(device):
     weight, indices = random((6, 8), "float32"), np.array([1, 4, 4])
     ours, theirs = place(weight, device), for_torch(weight).detach()
+    with pytest.raises(ValueError, match="out is"):
+        rudnn.embedding(indices.tolist(), ours, max_norm=1.0, out=ruda.zeros((3, 7), "float32", device))
+    assert_close(ours, theirs)
     exact = functional.embedding(for_torch(indices), theirs, max_norm=1.0)
     assert_close(rudnn.embedding(indices.tolist(), ours, max_norm=1.0), exact)
     assert_close(ours, theirs)

@@ -2,7 +2,7 @@
 
 use rublas::arrays::{lifted, widened};
 use ruda_core::{DType, Dims, Named, Result, ensure, error};
-use ruda_tensor::Tensor;
+use ruda_tensor::{Tensor, check_output, common_device};
 use ruprim::{Function, OutOfRange, Reduction, add, divide, greater, multiply, pow, take, r#where};
 
 use crate::call::{call, check_shape, float_dtype, reduced, wide};
@@ -46,6 +46,12 @@ impl Embedding {
                 call("embedding", [("input", input), ("weight", weight)], [], None, |[input, weight], [], _| {
                     self.shortened(&self.check(input, weight)?, weight, limit)
                 })?;
+            // A call that is refused leaves the table alone.
+            if let Some(out) = out {
+                common_device([("weight", Some(weight)), ("out", Some(out))]).named("embedding")?;
+                check_output(out, &[input.shape(), &weight.shape()[1..]].concat(), weight.dtype())
+                    .named("embedding")?;
+            }
             weight.assign(&shortened).named("embedding")?;
         }
         call("embedding", [("input", input), ("weight", weight)], [], out, |[input, weight], [], out| {
