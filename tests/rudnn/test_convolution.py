@@ -25,11 +25,13 @@ CASES = {
     "depthwise": ((2, 40, 19, 35), (40, 1, 3, 3), {"groups": 40, "padding": 1}),
     "depthwise doubled": ((2, 5, 19, 35), (10, 1, 5, 5), {"groups": 5, "padding": 2, "stride": 2}),
     "depthwise strided": ((2, 6, 45, 52), (6, 1, 3, 3), {"groups": 6, "padding": 1, "stride": 2}),
+    "depthwise 7x7": ((2, 137, 13, 23), (137, 1, 7, 7), {"groups": 137, "padding": 3}),
     "few features": (
         (2, 10, 70, 61),
         (6, 5, 4, 3),
         {"groups": 2, "padding": (5, 1), "stride": (2, 1), "dilation": (3, 2)},
     ),
+    "many channels": ((11, 70, 45, 52), (5, 70, 3, 3), {"padding": 1}),
     "1d": ((2, 80, 300), (96, 80, 5), {"stride": 3, "padding": 7}),
     "3d": ((2, 64, 5, 6, 7), (32, 64, 2, 3, 3), {"stride": (1, 2, 1), "padding": (1, 0, 2)}),
 }
@@ -71,17 +73,21 @@ def test_where_it_runs(device, dtype, layout, case):
     assert_close(result, getattr(functional, name)(*map(for_torch, arrays), **options).detach())
 
 
+def assert_every_config(device, arrays, layout, **options):
+    exact = functional.conv2d(*map(for_torch, arrays), **options).relu().detach()
+    tensors = [placed(x, device, layout) for x in arrays]
+    for config in Convolution(*tensors, activation="relu", **options).configs():
+        plan = Convolution(*tensors, config=config, activation="relu", **options)
+        out = placed(np.full(plan.out_shape, 7, arrays[0].dtype), device, layout)
+        assert plan.launch(*tensors, out=out, workspace=ruda.empty(plan.workspace_bytes, "uint8", device)) is out
+        assert_close(out, exact)
+
+
 @pytest.mark.parametrize("dtype", ["float16", "float32"])
 @pytest.mark.parametrize("case", ["3x3", "depthwise", "strided"])
 def test_every_config(torch_device, case, dtype):
     arrays, options = operands(case, dtype)
-    exact = functional.conv2d(*map(for_torch, arrays), **options).relu().detach()
-    tensors = [placed(x, torch_device, "channels_last") for x in arrays]
-    for config in Convolution(*tensors, activation="relu", **options).configs():
-        plan = Convolution(*tensors, config=config, activation="relu", **options)
-        out = placed(np.full(plan.out_shape, 7, dtype), torch_device, "channels_last")
-        assert plan.launch(*tensors, out=out, workspace=ruda.empty(plan.workspace_bytes, "uint8", torch_device)) is out
-        assert_close(out, exact)
+    assert_every_config(torch_device, arrays, "channels_last", **options)
 
 
 @pytest.mark.parametrize("activation", ["relu", "gelu", "silu"])
@@ -134,6 +140,32 @@ def test_random_depthwise_geometry(torch_device, data):
     shapes = [(2, groups, *sizes), (groups * features, 1, *taps), (groups * features,)]
     arrays = [random(shape, dtype) for shape in shapes]
     assert_layer(torch_device, f"conv{len(sizes)}d", *arrays, layout=layout, groups=groups, **options)
+
+
+@given(st.data())
+def test_every_config_of_any_depthwise_window_on_the_cpu(data):
+    groups, features = data.draw(st.sampled_from([8, 16, 21, 130])), data.draw(st.integers(1, 2))
+    sizes, taps, stride, dilation, padding = (
+        data.draw(st.tuples(*[st.integers(*ends)] * 2)) for ends in [(1, 40), (1, 7), (1, 3), (1, 2), (0, 9)]
+    )
+    assume(all(n + 2 * p > (k - 1) * d for n, k, d, p in zip(sizes, taps, dilation, padding, strict=True)))
+    options = {"stride": stride, "dilation": dilation, "padding": padding, "groups": groups}
+    dtype, layout = data.draw(st.sampled_from(FLOATS)), data.draw(st.sampled_from(IMAGES))
+    shapes = [(2, groups, *sizes), (groups * features, 1, *taps), (groups * features,)]
+    assert_every_config("cpu", [random(shape, dtype) for shape in shapes], layout, **options)
+
+
+@given(st.data())
+def test_every_config_of_few_features_on_the_cpu(data):
+    groups, channels, features = (data.draw(st.integers(*ends)) for ends in [(1, 2), (16, 90), (1, 9)])
+    sizes, taps, dilation, padding = (
+        data.draw(st.tuples(*[st.integers(*ends)] * 2)) for ends in [(1, 40), (1, 4), (1, 3), (0, 9)]
+    )
+    assume(all(n + 2 * p > (k - 1) * d for n, k, d, p in zip(sizes, taps, dilation, padding, strict=True)))
+    dtype, layout = data.draw(st.sampled_from(FLOATS)), data.draw(st.sampled_from(IMAGES))
+    shapes = [(2, groups * channels, *sizes), (groups * features, channels, *taps), (groups * features,)]
+    arrays = [random(shape, dtype) for shape in shapes]
+    assert_every_config("cpu", arrays, layout, dilation=dilation, padding=padding, groups=groups)
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32"])

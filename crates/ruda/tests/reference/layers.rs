@@ -51,29 +51,35 @@ fn causal_attention_and_its_gradients() -> Result<()> {
     Ok(())
 }
 
-/// Gathered windows, Winograd's transform, and depthwise.
+/// Gathered windows, Winograd's transform, shifted terms, and both depthwise kernels.
 #[test]
 fn every_config_of_a_convolution() -> Result<()> {
     let side = 11;
-    for (dtype, channels, groups) in
-        [(DType::F16, 32, 1), (DType::F32, 48, 1), (DType::F64, 32, 1), (DType::F32, 35, 35), (DType::F32, 24, 24)]
-    {
+    for (dtype, channels, features, groups) in [
+        (DType::F16, 32, 32, 1),
+        (DType::F32, 48, 48, 1),
+        (DType::F64, 32, 32, 1),
+        (DType::F32, 40, 3, 1),
+        (DType::F32, 35, 35, 35),
+        (DType::F32, 24, 24, 24),
+    ] {
         let (seen, pixels) = (channels / groups, side * side);
         let (x, images) = sample(&[1, channels, side, side], dtype, 1)?;
-        let (weight, taps) = sample(&[channels, seen, 3, 3], dtype, 2)?;
+        let (weight, taps) = sample(&[features, seen, 3, 3], dtype, 2)?;
         let term = |at: usize, tap: usize| {
             let (feature, row, column) = (at / pixels, at % pixels / side + tap % 9 / 3, at % side + tap % 3);
-            let (channel, inside) = (feature / seen * seen + tap / 9, 1..=side);
+            let (channel, inside) = (feature / (features / groups) * seen + tap / 9, 1..=side);
             (inside.contains(&row) && inside.contains(&column))
                 .then(|| images[channel * pixels + (row - 1) * side + column - 1] * taps[feature * seen * 9 + tap])
         };
-        let expected: Vec<f64> = (0..x.size()).map(|at| (0..seen * 9).filter_map(|tap| term(at, tap)).sum()).collect();
+        let expected: Vec<f64> =
+            (0..features * pixels).map(|at| (0..seen * 9).filter_map(|tap| term(at, tap)).sum()).collect();
 
         let layer = Convolution::new(2).padding([1]).groups(groups);
         let plan = |config| Plan::convolution(&layer, &x, &weight, None, config);
         assert!(plan(None)?.configs().len() > 1);
         for &config in plan(None)?.configs() {
-            let (plan, out) = (plan(Some(config))?, x.copy()?);
+            let (plan, out) = (plan(Some(config))?, sample(&[1, features, side, side], dtype, 3)?.0);
             let workspace = ruda::Tensor::zeros(&[plan.workspace_bytes()], DType::U8, x.device())?;
             plan.launch(&[&x, &weight], &out, Some(&workspace))?;
             assert_close(&out, &expected, 4);

@@ -19,6 +19,10 @@ pub(crate) enum Config {
     Depthwise,
     /// The same on the CPU, along the lines of channels-first images.
     Planes,
+    /// The same on the CPU, from padded copies of a few channels at a time.
+    Slabs,
+    /// On the CPU, a product for all the taps, whose results are then shifted and summed.
+    Shifts,
     Patches,
     Winograd,
     #[cfg(feature = "cuda")]

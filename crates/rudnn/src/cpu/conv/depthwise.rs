@@ -45,7 +45,7 @@ macro_rules! in_lanes {
 /// # Safety
 /// The values have so many from `first` on.
 #[inline(always)]
-unsafe fn lanes<S: Element, T: Wide, const N: usize>(values: &[S], first: usize) -> [T; N] {
+pub(super) unsafe fn lanes<S: Element, T: Wide, const N: usize>(values: &[S], first: usize) -> [T; N] {
     debug_assert!(first + N <= values.len());
     let mut lanes = [T::zero(); N];
     for (lane, own) in lanes.iter_mut().enumerate() {
@@ -56,18 +56,18 @@ unsafe fn lanes<S: Element, T: Wide, const N: usize>(values: &[S], first: usize)
 }
 
 #[inline(always)]
-fn add_products<T: Wide, const N: usize>(fused: MultiplyAdd, sums: &mut [T; N], [a, b]: [[T; N]; 2]) {
+pub(super) fn add_products<T: Wide, const N: usize>(fused: MultiplyAdd, sums: &mut [T; N], [a, b]: [[T; N]; 2]) {
     for lane in 0..N {
         sums[lane] = fused.of(a[lane], b[lane], sums[lane]);
     }
 }
 
 /// Channels-last images, with each channel repeated for each of its features.
-struct Source<'a> {
+pub(super) struct Source<'a> {
     geometry: &'a Geometry,
-    x: Tensor,
-    lens: [usize; 3],
-    width: usize,
+    pub(super) x: Tensor,
+    pub(super) lens: [usize; 3],
+    pub(super) width: usize,
 }
 
 /// Neighbouring results of a line, whose windows meet the images with the same taps.
@@ -94,14 +94,18 @@ impl<T: Wide> Weights<T> {
         let fills = |lanes: usize| lanes >= JOINED_LANES && 7 * lanes.next_multiple_of(JOINED_LANES) <= 8 * lanes;
         let most = if problem.windows[2].stride == 1 && width < 4 * JOINED_LANES { JOINED_LANES } else { 1 };
         let joined = (1..=most).find(|joined| fills(joined * width)).unwrap_or(1);
-        let by_tap = problem.weight.transpose(&[3, 4, 5, 2, 0, 1])?;
-        let repeated = by_tap.broadcast_to(&[&by_tap.shape()[..3], &[joined], &by_tap.shape()[4..]].concat())?;
-        Ok(Self { values: repeated.to_vec()?, joined })
+        Ok(Self { values: by_tap(problem, joined)?, joined })
     }
 }
 
+/// A row for each tap, which has the features' weights so many times.
+pub(super) fn by_tap<T: Wide>(problem: &Correlation, repeats: usize) -> Result<Vec<T>> {
+    let turned = problem.weight.transpose(&[3, 4, 5, 2, 0, 1])?;
+    turned.broadcast_to(&[&turned.shape()[..3], &[repeats], &turned.shape()[4..]].concat())?.to_vec()
+}
+
 impl<'a> Source<'a> {
-    fn new<T: Wide>(geometry: &'a Geometry, x: &Tensor) -> Result<Self> {
+    pub(super) fn new<T: Wide>(geometry: &'a Geometry, x: &Tensor) -> Result<Self> {
         let (pixels, width) = (rublas::arrays::lifted(&x.moved(1, 4), 0)?, geometry.groups * geometry.features);
         // bfloat16 is widened by a shift, which costs less than a copy does.
         let dtype =
@@ -117,9 +121,17 @@ impl<'a> Source<'a> {
     /// # Safety
     /// The images hold `S`.
     #[inline(always)]
-    unsafe fn for_each_run<S>(&self, pixels: Range<usize>, mut visit: impl FnMut(Run<S>)) {
+    pub(super) unsafe fn inputs<S>(&self) -> &[S] {
         // SAFETY: by the contract; the copy is contiguous, and nothing writes it.
-        let inputs = unsafe { slice::from_raw_parts(self.x.address() as *const S, self.x.size()) };
+        unsafe { slice::from_raw_parts(self.x.address() as *const S, self.x.size()) }
+    }
+
+    /// # Safety
+    /// The images hold `S`.
+    #[inline(always)]
+    unsafe fn for_each_run<S>(&self, pixels: Range<usize>, mut visit: impl FnMut(Run<S>)) {
+        // SAFETY: by the contract.
+        let inputs = unsafe { self.inputs() };
         let ([depths, heights, widths], [depth, height, width]) = (self.geometry.windows, self.lens);
         let (mut lines, mut taps, mut newest) = (Vec::new(), Vec::new(), Vec::new());
         for ([image, plane, line, first], rows) in runs(self.geometry, width, pixels) {

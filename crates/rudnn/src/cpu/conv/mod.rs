@@ -1,8 +1,10 @@
-//! Convolutions. All but `planes` read a channels-last copy of the input, and store their tiles in any layout.
+//! Convolutions. All but `planes` and `shifts` read a channels-last copy of the input. All store in any layout.
 
 mod depthwise;
 mod patches;
 mod planes;
+mod shifts;
+mod slabs;
 pub(crate) mod winograd;
 
 use std::{iter, ops::Range, ptr, slice};
@@ -25,6 +27,8 @@ use crate::{
 const BIAS_RUN: usize = 128;
 /// With more features in a group, a product pays for gathering its windows.
 const PLANE_FEATURES: usize = 12;
+/// With fewer results in a line, planes spend more on the padding than slabs do on their copies.
+const PLANE_LINE: usize = 20;
 
 /// The best first.
 pub(crate) fn configs(problem: &Correlation, is_packed: bool) -> Vec<Config> {
@@ -32,9 +36,17 @@ pub(crate) fn configs(problem: &Correlation, is_packed: bool) -> Vec<Config> {
     let tiles = winograd::suits(&geometry, problem.x).then(|| winograd::tiles(&geometry, problem.x));
     let has_planes = !is_packed && geometry.features <= PLANE_FEATURES && planes::suits(problem);
     match tiles {
-        _ if has_planes && is_depthwise(&geometry) => vec![Config::Planes, Config::Depthwise, Config::Patches],
+        _ if is_depthwise(&geometry) => {
+            let mut configs = Vec::from_iter(has_planes.then_some(Config::Planes));
+            configs.extend([Config::Depthwise, Config::Patches]);
+            if slabs::suits(problem) {
+                let is_best = slabs::pays(problem) && !(has_planes && problem.windows[2].outputs >= PLANE_LINE);
+                configs.insert(usize::from(!is_best), Config::Slabs);
+            }
+            configs
+        }
         _ if has_planes => vec![Config::Planes, Config::Patches],
-        _ if is_depthwise(&geometry) => vec![Config::Depthwise, Config::Patches],
+        _ if shifts::suits(problem) => vec![Config::Shifts, Config::Patches],
         // bfloat16 has instructions of its own, which the transforms would lose.
         Some(tiles) if tiles >= pays_from && problem.x.dtype() != DType::BF16 => {
             vec![Config::Winograd, Config::Patches]
@@ -65,6 +77,8 @@ fn correlate_as<T: Wide>(problem: &Correlation, config: Config, out: &Tensor) ->
     };
     match config {
         Config::Planes if planes::suits(problem) => planes::correlate(problem, &results),
+        Config::Slabs if slabs::suits(problem) => slabs::correlate(problem, &results),
+        Config::Shifts if shifts::suits(problem) => shifts::correlate(problem, &results),
         Config::Depthwise => depthwise::correlate(problem, &results),
         Config::Winograd if winograd::correlate(problem, &results)? => Ok(()),
         Config::Winograd => match problem.panels.map(winograd::untransformed).transpose()? {
