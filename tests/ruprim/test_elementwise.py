@@ -367,3 +367,26 @@ def test_short_axes_in_different_orders(torch_device, dtype, shape):
         x = place(a, torch_device)
         assert_same(ruprim.maximum(x, placed), np.maximum(a, other))
         assert_same(ruprim.subtract(x, placed, out=x), a - other)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float16", "int32", "float64", "complex128"])
+def test_a_column_times_short_rows(torch_device, dtype):
+    for width in range(1, 35):
+        column, rows = random((301, 1), "int8").astype(dtype), random((301, width), "int8", 1).astype(dtype)
+        x = place(column, torch_device)[::-1]
+        assert_same(ruprim.multiply(x, place(rows, torch_device)), column[::-1] * rows)
+        (filled := place(rows, torch_device))[...] = x
+        assert_same(filled, np.broadcast_to(column[::-1], rows.shape))
+
+
+@pytest.mark.parametrize(
+    "name", ["add", "subtract", "multiply", "divide", "minimum", "maximum", "square", "ceil", "floor", "rint", "trunc"]
+)
+def test_every_float16(torch_device, name):
+    """The length leaves a part of a vector."""
+    values, theirs = np.arange(2**16 + 5).astype(np.uint16).view(np.float16), getattr(np, name)
+    for other in [np.random.default_rng(0).permutation(values), 0.1]:
+        operands = [values, other][: theirs.nin]
+        x, *rest = (place(one, torch_device) if np.ndim(one) else one for one in operands)
+        with np.errstate(all="ignore"):
+            assert_same(getattr(ruprim, name)(x, *rest, out=x), theirs(*operands))

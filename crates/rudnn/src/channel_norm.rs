@@ -201,15 +201,15 @@ impl GroupNorm {
         let ([images, channels], last, dtype) = ([0, 1].map(|axis| x.shape()[axis]), x.rank() - 1, float_dtype([x])?);
         let [weight, bias] = rows::parameters(parameters, &[channels], dtype)?;
         let (pixels, shape) = (x.moved(1, last), [images, x.size() / images / channels, channels]);
-        let result = Tensor::empty(pixels.shape(), widened(dtype), x.device())?;
+        let result = Tensor::empty(pixels.shape(), dtype, x.device())?;
         cpu::group_norm::run(&cpu::group_norm::Problem {
-            x: &dense(&pixels, widened(dtype))?.reshaped(&shape)?,
+            x: &dense(&pixels, dtype)?.reshaped(&shape)?,
             out: &result.reshaped(&shape)?,
             groups: self.groups,
             parameters: [weight.as_ref(), bias.as_ref()],
             eps: self.eps,
         })?;
-        delivered(result.astype(dtype)?.moved(last, 1), out)
+        delivered(result.moved(last, 1), out)
     }
 
     fn suits_rows(&self, x: &Tensor) -> bool {

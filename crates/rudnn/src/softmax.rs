@@ -45,7 +45,7 @@ fn backward(
 fn is_read_across(function: RowFunction, x: &Tensor, axis: usize) -> bool {
     let (len, stride) = (x.shape()[axis], x.strides()[axis]);
     let suits = match x.device().backend() {
-        Backend::Cpu => len <= 24 || (len <= 64 && stride > 1) || (len <= 256 && stride >= 12),
+        Backend::Cpu => len <= 64 || (len <= 256 && stride >= 12),
         // Few, long rows would leave most of the GPU idle.
         _ => stride > 1 && (len <= 4096 || x.size() / len >= 1024),
     };

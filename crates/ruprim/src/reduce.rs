@@ -206,7 +206,7 @@ impl<'a> Reduce<'a> {
             "there is nothing to choose from in an empty axis"
         );
         let [kept, reduced] = loops.map(|loops| nest_by_stride(loops.into_iter(), 0));
-        let (kept, reordering) = match in_own_order(&kept).filter(|_| x.device() == Device::Cpu) {
+        let (kept, reordering) = match in_own_order(&kept, count).filter(|_| x.device() == Device::Cpu) {
             Some(own) => (own, Some(kept)),
             None => (kept, None),
         };
@@ -232,9 +232,9 @@ impl<'a> Reduce<'a> {
     }
 }
 
-/// The same loops with the results in the operand's order, if there are many and that merges some.
-fn in_own_order(kept: &[Axis<2>]) -> Option<Axes<2>> {
-    if kept.len() < 2 || step_count(kept) < 256 {
+/// The same loops with the results in the operand's order, if that merges some and the work repays a copy.
+fn in_own_order(kept: &[Axis<2>], steps: usize) -> Option<Axes<2>> {
+    if kept.len() < 2 || step_count(kept).saturating_mul(steps.max(8)) < 2048 {
         return None;
     }
     let own =

@@ -12,6 +12,21 @@ const SHORT_RUN: usize = 8;
 /// The rows and columns that are transposed at a time on their way to a cast.
 const TILE: [usize; 2] = [16, 128];
 
+/// Evaluates `$body` with `$T` as the unsigned integer of a dtype's size.
+macro_rules! with_bits {
+    ($dtype:expr, $T:ident => $body:expr) => {
+        with_bits!(@ $dtype, $T, $body, 1 u8, 2 u16, 4 u32, 8 u64, _ u128)
+    };
+    (@ $dtype:expr, $T:ident, $body:expr, $($size:tt $bits:ty),*) => {
+        match $dtype.size() {
+            $($size => {
+                type $T = $bits;
+                $body
+            })*
+        }
+    };
+}
+
 /// Rows and columns of elements in host memory.
 #[derive(Clone, Copy, Debug)]
 pub struct Block {
@@ -73,6 +88,14 @@ impl Block {
                 copy_runs((0..rows).map(|row| (to.row(row).start, from.row(row).start.cast_const())), bytes)
             };
         }
+        if to.dtype == from.dtype
+            && to.strides == [columns as isize, 1]
+            && from.strides[1] == 0
+            && (2..32).contains(&columns)
+        {
+            // SAFETY: by the contract.
+            return unsafe { with_bits!(to.dtype, T => repeat::<T>(to.start.cast(), from, [rows, columns])) };
+        }
         let by_columns = if columns < SHORT_RUN { rows > columns } else { rows >= SHORT_RUN && to.strides[0] == 1 };
         if by_columns {
             (to, from, rows, columns) = (to.transposed(), from.transposed(), columns, rows);
@@ -83,21 +106,11 @@ impl Block {
             if turns && to.dtype != from.dtype && from.strides[1] > 1 && from.dtype.size() <= 4 && columns >= 16 {
                 return to.cast_turned(from, [rows, columns]);
             }
-            if turns && to.dtype == from.dtype {
+            if turns && to.dtype == from.dtype && from.strides[1] != 0 {
                 let (source, source_pitch) = (from.start, from.transposed().pitch());
-                macro_rules! transpose {
-                    ($T:ty) => {
-                        transpose::<$T>(source.cast(), source_pitch, to.start.cast(), to.pitch(), columns, rows)
-                    };
-                }
-                match to.dtype.size() {
-                    _ if source_pitch == 0 => {}
-                    1 => return transpose!(u8),
-                    2 => return transpose!(u16),
-                    4 => return transpose!(u32),
-                    8 => return transpose!(u64),
-                    _ => return transpose!(u128),
-                }
+                return with_bits!(to.dtype, T => {
+                    transpose::<T>(source.cast(), source_pitch, to.start.cast(), to.pitch(), columns, rows)
+                });
             }
             let cast = Cast::new(to.dtype, from.dtype);
             (0..rows).for_each(|row| cast.run(to.row(row), from.row(row), columns));
@@ -121,5 +134,21 @@ impl Block {
                 (0..down.len()).for_each(|row| cast.run(to.row(row), tile.row(row), across.len()));
             }
         }
+    }
+}
+
+/// Fills each dense row of `target` with the first element of the source's. A row has at least two.
+#[inline(never)]
+unsafe fn repeat<T: Copy>(target: *mut T, source: Block, [rows, columns]: [usize; 2]) {
+    const GROUP: usize = 4;
+    let (Some(last), first) = (rows.checked_sub(1), source.start.cast::<T>()) else { return };
+    // SAFETY: the blocks hold these rows. A group overruns a row by no more than the next, which is written later.
+    unsafe {
+        let value = |row: usize| first.offset(row as isize * source.strides[0]).read_unaligned();
+        for row in 0..last {
+            let (group, start) = ([value(row); GROUP], target.add(row * columns));
+            (0..columns).step_by(GROUP).for_each(|at| start.add(at).cast::<[T; GROUP]>().write_unaligned(group));
+        }
+        (last * columns..rows * columns).for_each(|at| target.add(at).write_unaligned(value(last)));
     }
 }

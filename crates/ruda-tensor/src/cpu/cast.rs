@@ -115,9 +115,12 @@ mod f16c {
     use std::arch::x86_64::*;
 
     use ruda_core::{DType, f16, overlapping};
+    use ruda_cpu::simd::prefetch;
 
     use super::{Isa, Run, map};
 
+    /// The processor's own prefetcher stops at each page.
+    const AHEAD: usize = 2048;
     const NEAREST: i32 = _MM_FROUND_TO_NEAREST_INT;
 
     /// The loop to float16 or from it. It needs AVX2.
@@ -135,7 +138,10 @@ mod f16c {
     unsafe fn widen_by_sixteens(target: Run, source: Run, len: usize) {
         // SAFETY: the runs hold `len` elements of these types.
         unsafe {
-            let vector = |to, from: *const f16| _mm512_storeu_ps(to, _mm512_cvtph_ps(_mm256_loadu_si256(from.cast())));
+            let vector = |to, from: *const f16| {
+                prefetch(from.wrapping_add(AHEAD));
+                _mm512_storeu_ps(to, _mm512_cvtph_ps(_mm256_loadu_si256(from.cast())));
+            };
             by_vectors::<_, _, 16>(target, source, len, vector).unwrap_or_else(|| widen(target, source, len));
         }
     }

@@ -1,9 +1,12 @@
 //! A task's working memory. The products that it calls need the thread's scratch for themselves.
 
-use std::{cell::Cell, slice};
+use std::{cell::Cell, ops::Range, slice};
 
 use ruda_core::{Result, error};
-use ruda_tensor::{Tensor, cpu::Block};
+use ruda_tensor::{
+    Tensor,
+    cpu::{Block, Cast, Run},
+};
 
 use super::Wide;
 
@@ -41,6 +44,54 @@ pub(super) fn with_buffers<T: Wide, const N: usize>(
         KEPT.set(lines);
     }
     outcome
+}
+
+#[inline]
+pub(super) fn address(x: &Tensor, offset: usize) -> *mut u8 {
+    (x.address() + offset * x.dtype().size()) as _
+}
+
+/// A run of a contiguous tensor, where it lies or else in the buffer, which then has room for it.
+///
+/// # Safety
+/// The run exists, and nothing writes it.
+#[inline]
+pub(super) unsafe fn read<'a, T: Wide>(x: &Tensor, run: Range<usize>, buffer: &'a mut [T]) -> &'a [T] {
+    let source = address(x, run.start);
+    if x.dtype() == T::DTYPE {
+        // SAFETY: by the contract.
+        return unsafe { slice::from_raw_parts(source.cast(), run.len()) };
+    }
+    let buffer = &mut buffer[..run.len()];
+    // SAFETY: likewise.
+    unsafe { Cast::new(T::DTYPE, x.dtype()).run(Run::dense(buffer.as_mut_ptr()), Run::dense(source), run.len()) };
+    buffer
+}
+
+/// Likewise, has `fill` set a run.
+///
+/// # Safety
+/// The run exists, and nothing else uses it.
+#[inline(always)]
+pub(super) unsafe fn write<T: Wide, R>(
+    x: &Tensor,
+    run: Range<usize>,
+    buffer: &mut [T],
+    fill: impl FnOnce(&mut [T]) -> R,
+) -> R {
+    let (target, is_staged) = (address(x, run.start), x.dtype() != T::DTYPE);
+    // SAFETY: by the contract.
+    unsafe {
+        let outcome = fill(if is_staged {
+            &mut buffer[..run.len()]
+        } else {
+            slice::from_raw_parts_mut(target.cast(), run.len())
+        });
+        if is_staged {
+            Cast::new(x.dtype(), T::DTYPE).run(Run::dense(target), Run::dense(buffer.as_ptr()), run.len());
+        }
+        outcome
+    }
 }
 
 /// A norm's weight and bias. In place of one that is absent are `len` values that change nothing.

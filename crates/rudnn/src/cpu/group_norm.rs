@@ -8,7 +8,7 @@ use ruda_tensor::Tensor;
 
 use super::{
     Wide,
-    buffers::{weight_and_bias, with_buffers},
+    buffers::{read, weight_and_bias, with_buffers, write},
     lanes::update,
 };
 
@@ -18,7 +18,7 @@ const BAND_ROWS: [usize; 2] = [32, 128];
 /// A row is one pixel, or as many as fit these lanes.
 const ROW_LANES: usize = 64;
 
-/// Both tensors are contiguous and `[images, pixels, channels]`, in the dtype that is computed in.
+/// Both tensors are contiguous and `[images, pixels, channels]`, and have one dtype.
 pub(crate) struct Problem<'a> {
     pub(crate) x: &'a Tensor,
     pub(crate) out: &'a Tensor,
@@ -37,19 +37,19 @@ fn run_as<T: Wide>(&Problem { x, out, groups, parameters, eps }: &Problem) -> Re
     let (lanes, [fewest_pixels, most_pixels]) = (abreast * channels, BAND_ROWS.map(|rows| rows * abreast));
     let height = (BAND_ELEMENTS / channels).clamp(fewest_pixels, most_pixels).min(pixels);
     let (bands, spread, fewest) = (pixels.div_ceil(height), channels / groups, BAND_ELEMENTS / (height * channels));
-    let band = |tensor: &Tensor, index: usize| {
-        let rows = piece(index % bands, height, pixels);
-        let first = (tensor.address() as *mut T).wrapping_add((index / bands * pixels + rows.start) * channels);
-        std::ptr::slice_from_raw_parts_mut(first, rows.len() * channels)
+    let band = |index: usize| {
+        let (first, rows) = (index / bands * pixels, piece(index % bands, height, pixels));
+        (first + rows.start) * channels..(first + rows.end) * channels
     };
+    let staged = if x.dtype() == T::DTYPE { 0 } else { height * channels };
     let moments = Tensor::empty(&[images * bands, groups, 2], ruda_core::DType::F64, x.device())?;
     let of_band = |index: usize| (moments.address() as *mut [f64; 2]).wrapping_add(index * groups);
     try_parallel_ranges(images * bands, fewest, |own| {
-        with_buffers([lanes; 2], |[means, squares]| {
+        with_buffers::<T, 3>([lanes, lanes, staged], |[means, squares, values]| {
             for index in own {
                 // SAFETY: the band lies in `x`, and only this task has its moments.
                 let (values, moments) =
-                    unsafe { (&*band(x, index), slice::from_raw_parts_mut(of_band(index), groups)) };
+                    unsafe { (read(x, band(index), values), slice::from_raw_parts_mut(of_band(index), groups)) };
                 let width = lanes.min(values.len());
                 vectorized(
                     #[inline(always)]
@@ -81,7 +81,7 @@ fn run_as<T: Wide>(&Problem { x, out, groups, parameters, eps }: &Problem) -> Re
     let [weight, bias] = weight_and_bias::<T>(parameters, channels)?;
     let bias = bias.repeat(abreast);
     try_parallel_ranges(images * bands, fewest.max(4), |own| {
-        with_buffers([lanes; 2], |[means, scales]| {
+        with_buffers([lanes, lanes, staged, staged], |[means, scales, values, results]| {
             for index in own.clone() {
                 let first = index - index % bands;
                 for group in (0..groups).filter(|_| index == own.start || index == first) {
@@ -94,24 +94,31 @@ fn run_as<T: Wide>(&Problem { x, out, groups, parameters, eps }: &Problem) -> Re
                     }
                 }
                 // SAFETY: the band lies in both tensors, which are apart, and only this task has its results.
-                let (values, results) = unsafe { (&*band(x, index), &mut *band(out, index)) };
-                vectorized_with(
-                    #[inline(always)]
-                    |fused| {
-                        for (results, values) in results.chunks_mut(lanes).zip(values.chunks(lanes)) {
-                            update(
-                                results,
-                                [values, means, scales, &bias],
-                                #[inline(always)]
-                                |_, [x, mean, scale, bias]| fused.of(x - mean, scale, bias),
-                            );
-                        }
-                    },
-                );
+                unsafe {
+                    let values = read(x, band(index), values);
+                    write(out, band(index), results, |results| normalize(results, values, [means, scales, &bias]));
+                }
             }
             Ok(())
         })
     })
+}
+
+/// The means, the scales and the biases are those of a row. The last row may be short.
+fn normalize<T: Wide>(results: &mut [T], values: &[T], [means, scales, biases]: [&[T]; 3]) {
+    vectorized_with(
+        #[inline(always)]
+        |fused| {
+            for (results, values) in results.chunks_mut(means.len()).zip(values.chunks(means.len())) {
+                update(
+                    results,
+                    [values, means, scales, biases],
+                    #[inline(always)]
+                    |_, [x, mean, scale, bias]| fused.of(x - mean, scale, bias),
+                );
+            }
+        },
+    );
 }
 
 fn as_double<T: Wide>(x: T) -> f64 {

@@ -1,17 +1,14 @@
 //! Functions of whole rows. A row stays in the cache from pass to pass.
 
-use std::{ops::Range, slice};
+use std::slice;
 
 use ruda_core::Result;
 use ruda_cpu::{MultiplyAdd, math::decay, try_parallel_ranges, vectorized_with};
-use ruda_tensor::{
-    Tensor,
-    cpu::{Cast, Run},
-};
+use ruda_tensor::Tensor;
 
 use super::{
     Wide,
-    buffers::with_buffers,
+    buffers::{address, read, with_buffers, write},
     lanes::{LANES, greatest, set_and_sum, sum, sums, update},
 };
 use crate::rows::{RowFunction, Rows};
@@ -29,24 +26,6 @@ pub(crate) fn run(rows: &Rows) -> Result<()> {
         Some(out) => in_wide!(rows.x.dtype(), across(rows, out)),
         None => in_wide!(rows.x.dtype(), run_as(rows)),
     }
-}
-
-fn address(x: &Tensor, offset: usize) -> *mut u8 {
-    (x.address() + offset * x.dtype().size()) as _
-}
-
-/// A run of a contiguous tensor, where it lies or else in the buffer, which then has its length. The run must exist.
-#[inline]
-unsafe fn read<'a, T: Wide>(x: &Tensor, run: Range<usize>, buffer: &'a mut [T]) -> &'a [T] {
-    let source = address(x, run.start);
-    // SAFETY: by the contract.
-    unsafe {
-        if x.dtype() == T::DTYPE {
-            return slice::from_raw_parts(source.cast(), run.len());
-        }
-        Cast::new(T::DTYPE, x.dtype()).run(Run::dense(buffer.as_mut_ptr()), Run::dense(source), buffer.len());
-    }
-    buffer
 }
 
 struct Row<'a, T> {
@@ -84,26 +63,26 @@ fn run_as<T: Wide>(rows: &Rows) -> Result<()> {
                 for row in own {
                     let first = if rows.sets > 1 { row % rows.sets * set } else { 0 };
                     let own = |x: &Tensor| slice::from_raw_parts_mut(address(x, row * len).cast(), len);
-                    let operands = Row {
-                        x: read(rows.x, row * len..(row + 1) * len, x),
-                        gradient: rows.gradient.map_or(&[], |given| read(given, row * len..(row + 1) * len, gradient)),
-                        weight: &weight[first..first + set],
-                        bias: &bias[first..first + set],
-                        upcoming: [rows.x, rows.out.unwrap_or(rows.x)].map(|x| address(x, (row + 1) * len) as _),
-                        out: rows.out.filter(|out| out.dtype() == T::DTYPE).map_or(&mut *results, own),
-                        terms: rows.extra.filter(|_| is_norm).map(own),
+                    let run = row * len..(row + 1) * len;
+                    let mut apply = |out: &mut [T]| {
+                        let operands = Row {
+                            x: read(rows.x, run.clone(), x),
+                            gradient: rows.gradient.map_or(&[], |given| read(given, run.clone(), gradient)),
+                            weight: &weight[first..first + set],
+                            bias: &bias[first..first + set],
+                            upcoming: [rows.x, rows.out.unwrap_or(rows.x)].map(|x| address(x, (row + 1) * len) as _),
+                            out,
+                            terms: rows.extra.filter(|_| is_norm).map(own),
+                        };
+                        vectorized_with(
+                            #[inline(always)]
+                            |fused| operands.apply(rows.function, T::of(rows.eps), fused),
+                        )
                     };
-                    let [shift, total] = vectorized_with(
-                        #[inline(always)]
-                        |fused| operands.apply(rows.function, T::of(rows.eps), fused),
-                    );
-                    if let Some(out) = rows.out.filter(|out| out.dtype() != T::DTYPE) {
-                        Cast::new(out.dtype(), T::DTYPE).run(
-                            Run::dense(address(out, row * len)),
-                            Run::dense(results.as_ptr()),
-                            len,
-                        );
-                    }
+                    let [shift, total] = match rows.out {
+                        Some(out) => write(out, run.clone(), results, apply),
+                        None => apply(results),
+                    };
                     if let Some(extra) = rows.extra.filter(|_| !is_norm) {
                         address(extra, row).cast::<T>().write(shift);
                         address(extra, count + row).cast::<T>().write(total.ln());

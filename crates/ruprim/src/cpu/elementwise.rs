@@ -21,6 +21,8 @@ use crate::{
 
 #[inline]
 pub(crate) fn run(traversal: &Traversal, kernel: Kernel) -> Result<()> {
+    #[cfg(target_arch = "x86_64")]
+    let find = |kernel| super::float16::find(traversal, kernel).unwrap_or_else(|| find(kernel));
     // SAFETY: the caller has checked the operands, and the loop is that of their function.
     unsafe { cpu::map(traversal, &find(kernel)) }
 }

@@ -76,6 +76,13 @@ impl Walk {
                 let chosen = origins.wrapping_offset(position as isize * stride);
                 (0..if wanted(position) { count } else { 0 })
                     .for_each(|i| visit(dense.wrapping_add(i), chosen.wrapping_add(i)));
+            } else if inner.strides == [1, 0, 1] && stride == 1 {
+                for i in 0..count {
+                    let position = position(indices.wrapping_add(i))?;
+                    if wanted(position) {
+                        visit(dense.wrapping_add(i), origins.wrapping_add(position));
+                    }
+                }
             } else {
                 for [a, b, c] in (0..count as isize).map(|i| inner.strides.map(|stride| i * stride)) {
                     let position = position(indices.wrapping_offset(c))?;

@@ -27,6 +27,8 @@ macro_rules! with_type {
 mod complex;
 pub(crate) mod elementwise;
 pub(crate) mod expression;
+#[cfg(target_arch = "x86_64")]
+mod float16;
 mod fold;
 mod key;
 pub(crate) mod lookup;

@@ -69,7 +69,7 @@ impl Scanning {
             state: T::DTYPE,
             identity: F::START.to_scalar().to_bits(T::DTYPE),
             scan: |blocks, [rows, len]| {
-                for [to, from] in (0..rows).map(|row| blocks.map(|block| block.row(row).start)) {
+                for [to, from] in row_starts(blocks, rows) {
                     // SAFETY: the caller gives disjoint runs of this many `T`.
                     unsafe { scan_run::<T, F>(elements(to as _, 0..len), shared(from as _, 0..len)) };
                 }
@@ -90,7 +90,7 @@ impl Scanning {
                 streamed(
                     #[inline(always)]
                     move || {
-                        for [to, from] in (0..rows).map(|row| blocks.map(|block| block.row(row).start)) {
+                        for [to, from] in row_starts(blocks, rows) {
                             let (totals, values) = (elements(to as _, 0..len), shared(from as _, 0..len));
                             match before.replace(to) {
                                 Some(before) => merge_runs::<T, F>(totals, shared(before as _, 0..len), values),
@@ -102,6 +102,13 @@ impl Scanning {
             },
         }
     }
+}
+
+#[inline(always)]
+fn row_starts([target, source]: [Block; 2], rows: usize) -> impl Iterator<Item = [*mut u8; 2]> {
+    let (to, from) = (target.pitch(), source.pitch());
+    (0..rows as isize)
+        .map(move |row| [target.start.wrapping_offset(row * to), source.start.wrapping_offset(row * from)])
 }
 
 #[inline(always)]

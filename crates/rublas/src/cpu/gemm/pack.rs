@@ -6,7 +6,7 @@ use std::{array, slice};
 
 use ruda_core::{DType, c64, c128};
 use ruda_cpu::{transpose, vectorized};
-use ruda_tensor::cpu::{Cast, Run};
+use ruda_tensor::cpu::{Block, Cast, Run};
 
 use crate::gemm::Matrix;
 
@@ -137,18 +137,15 @@ impl Packer {
 
     /// Casts each row of `lines`, and fills its last lane with zeros.
     unsafe fn convert_along_k(&self, lines: Matrix, target: *mut u8, pitch: usize) {
-        let cast = Cast::new(self.format.dtype, lines.dtype);
-        let used = lines.columns * self.format.dtype.size();
-        let padding = self.format.lanes(lines.columns) * self.format.lane_bytes() - used;
-        for line in 0..lines.rows {
-            // SAFETY: by the module's contract.
-            unsafe {
-                let target = target.add(line * pitch);
-                cast.run(Run::dense(target), row_of(&lines, line), lines.columns);
-                if padding > 0 {
-                    target.add(used).write_bytes(0, padding);
-                }
+        let Format { dtype, group, .. } = self.format;
+        let source =
+            Block { start: lines.address as _, dtype: lines.dtype, strides: [lines.row_stride, lines.column_stride] };
+        // SAFETY: by the module's contract. A lane that steps share has four bytes.
+        unsafe {
+            for line in (0..lines.rows).filter(|_| !lines.columns.is_multiple_of(group)) {
+                target.add(line * pitch).cast::<u32>().add(lines.columns / group).write(0);
             }
+            Block::dense(target, dtype, pitch / dtype.size()).assign(source, [lines.rows, lines.columns]);
         }
     }
 
