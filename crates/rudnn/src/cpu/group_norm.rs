@@ -13,7 +13,7 @@ use super::{
 };
 
 /// A band of pixels stays in the cache for both passes over it. It has about so many elements, in so many rows.
-const BAND_ELEMENTS: usize = 1 << 13;
+const BAND_ELEMENTS: usize = 1 << 14;
 const BAND_ROWS: [usize; 2] = [32, 128];
 /// A row is one pixel, or as many as fit these lanes.
 const ROW_LANES: usize = 64;
@@ -80,7 +80,7 @@ fn run_as<T: Wide>(&Problem { x, out, groups, parameters, eps }: &Problem) -> Re
     })?;
     let [weight, bias] = weight_and_bias::<T>(parameters, channels)?;
     let bias = bias.repeat(abreast);
-    try_parallel_ranges(images * bands, fewest.max(4), |own| {
+    try_parallel_ranges(images * bands, fewest.max(2), |own| {
         with_buffers([lanes, lanes, staged, staged], |[means, scales, values, results]| {
             for index in own.clone() {
                 let first = index - index % bands;
@@ -134,17 +134,32 @@ fn by_lane<T: Wide>(values: &[T], means: &mut [T], squares: &mut [T]) {
     means.fill(T::zero());
     squares.fill(T::zero());
     // From the first row, so that a large mean costs no digits.
-    for row in values.chunks(first.len()) {
-        update(&mut means[..row.len()], [row, first], |sum, [x, first]| sum + (x - first));
-    }
+    add_rows(means, values, first, |gap| gap);
     for (lanes, share) in shares.clone() {
         update(&mut means[lanes.clone()], [&first[lanes]], |sum, [first]| first + sum * share);
     }
-    for row in values.chunks(first.len()) {
-        update(&mut squares[..row.len()], [row, means], |sum, [x, mean]| sum + (x - mean) * (x - mean));
-    }
+    add_rows(squares, values, means, |gap| gap * gap);
     for (lanes, share) in shares {
         update(&mut squares[lanes], [], |sum, []| sum * share);
+    }
+}
+
+/// Adds a function of each value's distance from its lane's centre. Four rows at a time spare loads and stores of the sums.
+#[inline(always)]
+fn add_rows<T: Wide>(sums: &mut [T], values: &[T], centers: &[T], term: impl Fn(T) -> T) {
+    let (width, fours) = (sums.len(), values.chunks_exact(4 * sums.len()));
+    for rows in fours.clone() {
+        update(
+            sums,
+            [rows, &rows[width..], &rows[2 * width..], &rows[3 * width..], centers],
+            #[inline(always)]
+            |sum, [a, b, c, d, center]| {
+                sum + ((term(a - center) + term(b - center)) + (term(c - center) + term(d - center)))
+            },
+        );
+    }
+    for row in fours.remainder().chunks(width) {
+        update(&mut sums[..row.len()], [row, centers], |sum, [x, center]| sum + term(x - center));
     }
 }
 

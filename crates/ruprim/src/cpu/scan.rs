@@ -4,6 +4,7 @@
 //! not threads share the lane, so the thread count changes no sum.
 
 use std::{
+    hint::black_box,
     sync::{
         Mutex, OnceLock,
         atomic::{AtomicUsize, Ordering},
@@ -90,7 +91,8 @@ impl Scanning {
                 streamed(
                     #[inline(always)]
                     move || {
-                        for [to, from] in row_starts(blocks, rows) {
+                        // Else the compiler tests all the rows for overlap at once, finds some, and uses no vectors.
+                        for [to, from] in row_starts(blocks, rows).map(black_box) {
                             let (totals, values) = (elements(to as _, 0..len), shared(from as _, 0..len));
                             match before.replace(to) {
                                 Some(before) => merge_runs::<T, F>(totals, shared(before as _, 0..len), values),

@@ -37,6 +37,8 @@ pub(super) struct Blocking {
     depth: usize,
     /// The columns of `b` that every strip of `a` meets in turn.
     width: usize,
+    /// How far ahead in `b` a lone row of `a` prefetches, in bytes.
+    b_distance: isize,
     pub(super) packs_a: bool,
     /// The product is added to the sums.
     pub(super) accumulates: bool,
@@ -61,6 +63,7 @@ impl Blocking {
             speed: tiles.speed,
             depth: k.max(1),
             width: b.columns,
+            b_distance: PREFETCH_DISTANCE as isize,
             accumulates: false,
             upcoming: None,
             packs_a: format.unsigned_b || !format.matches_rows_of(a),
@@ -79,7 +82,12 @@ impl Blocking {
                 let row_bytes = b.columns * b.dtype.size();
                 let collide = b.pitch() % ALIASING_PITCH == 0 && !isa.has_avx512();
                 let streams = if a.rows == 1 { 4 } else { [32, 8][usize::from(collide)] };
-                blocking.depth = if row_bytes > PREFETCH_DISTANCE { streams } else { 256.min((16 << 10) / row_bytes) };
+                let is_narrow = row_bytes <= if a.rows == 1 { 4 * PREFETCH_DISTANCE } else { PREFETCH_DISTANCE };
+                blocking.depth = if is_narrow { 256.min((16 << 10) / row_bytes) } else { streams };
+                if is_narrow {
+                    // Such rows end too soon to be fetched along, so each pass asks for those of the next.
+                    blocking.b_distance = b.pitch().wrapping_mul(blocking.depth as isize);
+                }
                 if a.rows > tiles.rows {
                     blocking.width = (4 * PREFETCH_DISTANCE / b.dtype.size()).next_multiple_of(tiles.columns);
                 }
@@ -215,6 +223,7 @@ impl Blocking {
                         b: b_start,
                         b_pitch,
                         b_panel: b_panel as isize,
+                        b_distance: self.b_distance,
                         ahead: Ahead { start, step, tile },
                         finish: match finish.bias {
                             _ if steps.end < k => Finish::default(),

@@ -107,6 +107,8 @@ pub(super) struct Strip {
     pub(super) b_pitch: isize,
     /// From the columns of one tile to those of the next.
     pub(super) b_panel: isize,
+    /// What a tile of one row has for [`PREFETCH_DISTANCE`].
+    pub(super) b_distance: isize,
     pub(super) ahead: Ahead,
     pub(super) finish: Finish,
     pub(super) sums: *mut u8,
@@ -165,6 +167,7 @@ unsafe fn tile<M, B, const ROWS: usize, const VECTORS: usize, const RAGGED: bool
     B: Copy + Default,
 {
     let (width, mut next, Finish { bias, residual, relu }) = (M::Sums::LANES, strip.ahead.start, strip.finish);
+    let distance = if ROWS == 1 { strip.b_distance } else { PREFETCH_DISTANCE as isize };
     let biases = (bias + (target as usize - strip.sums as usize)) as *const Lane<M>;
     let a: [*const Lane<M>; ROWS] = array::from_fn(|row| strip.a.wrapping_offset(row as isize * strip.a_pitch).cast());
     let target =
@@ -188,7 +191,7 @@ unsafe fn tile<M, B, const ROWS: usize, const VECTORS: usize, const RAGGED: bool
                     *slot = if RAGGED { Widen::widen_first(b, lanes) } else { Widen::widen(b.add(vector * width)) };
                 }
                 for line in 0..(VECTORS * width * size_of::<B>()).div_ceil(CACHE_LINE) {
-                    prefetch(b.wrapping_byte_add(PREFETCH_DISTANCE + line * CACHE_LINE));
+                    prefetch(b.wrapping_byte_offset(distance).wrapping_byte_add(line * CACHE_LINE));
                 }
                 if M::READS_PANELS {
                     prefetch_far(next);
