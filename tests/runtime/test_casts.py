@@ -40,7 +40,9 @@ def test_halves_of_every_short_length(torch_device):
     for length in range(1, 50):
         values = random((length,), "float32")
         halves = place(values, torch_device).astype("float16")
-        np.testing.assert_array_equal(halves.astype("float32").numpy(), values.astype("float16").astype("float32"))
+        for step in (1, 3, -1):
+            exact = values.astype("float16").astype("float32")[::step]
+            np.testing.assert_array_equal(halves[::step].astype("float32").numpy(), exact)
 
 
 def test_casts_that_numpy_leaves_undefined_agree_on_every_device(device):

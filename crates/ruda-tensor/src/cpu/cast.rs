@@ -112,7 +112,7 @@ unsafe fn convert_vectorized<T: Element, S: Element>(target: Run, source: Run, l
 
 #[cfg(target_arch = "x86_64")]
 mod f16c {
-    use std::arch::x86_64::*;
+    use std::{arch::x86_64::*, array};
 
     use ruda_core::{DType, f16, overlapping};
     use ruda_cpu::simd::prefetch;
@@ -161,6 +161,14 @@ mod f16c {
         // SAFETY: the runs hold `len` elements of these types.
         unsafe {
             let vector = |to, from: *const f16| _mm256_storeu_ps(to, _mm256_cvtph_ps(_mm_loadu_si128(from.cast())));
+            if target.stride == 1 && !matches!(source.stride, 0 | 1) && len >= 8 {
+                let (to, from) = (target.start.cast::<f32>(), source.start.cast::<f16>());
+                for first in overlapping(len, 8) {
+                    let gathered: [_; 8] = array::from_fn(|lane| *from.offset((first + lane) as isize * source.stride));
+                    vector(to.add(first), gathered.as_ptr());
+                }
+                return;
+            }
             let one = |from: *const f16| _mm_cvtss_f32(_mm_cvtph_ps(_mm_cvtsi32_si128(from.read().to_bits().into())));
             by_vectors::<_, _, 8>(target, source, len, vector).unwrap_or_else(|| map(target, source, len, one));
         }
