@@ -144,7 +144,7 @@ fn by_lane<T: Wide>(values: &[T], means: &mut [T], squares: &mut [T]) {
     }
 }
 
-/// Adds a function of each value's distance from its lane's centre. Four rows at a time spare loads and stores of the sums.
+/// Adds a function of each value's distance from its lane's centre. Four rows share each load of the sums.
 #[inline(always)]
 fn add_rows<T: Wide>(sums: &mut [T], values: &[T], centers: &[T], term: impl Fn(T) -> T) {
     let (width, fours) = (sums.len(), values.chunks_exact(4 * sums.len()));

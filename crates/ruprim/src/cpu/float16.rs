@@ -1,4 +1,4 @@
-//! The simplest functions of float16, which are widened in registers. The engine's casts would take longer than they do.
+//! The simplest functions of float16, which are widened in registers. The engine's casts would outlast them.
 
 use std::{arch::x86_64::*, array, mem::transmute};
 
