@@ -9,7 +9,7 @@ pub(crate) mod winograd;
 
 use std::{iter, ops::Range, ptr, slice};
 
-use rublas::{Panels, arrays::widened};
+use rublas::{Panels, Window, arrays::widened};
 use ruda_core::{DType, Result, merge_axes, offsets_at};
 use ruda_cpu::{
     math::{gelu, relu, silu},
@@ -54,6 +54,11 @@ pub(crate) fn configs(problem: &Correlation, is_packed: bool) -> Vec<Config> {
         Some(_) => vec![Config::Patches, Config::Winograd],
         None => vec![Config::Patches],
     }
+}
+
+/// Whether the images and the windows have no depth.
+fn is_flat(problem: &Correlation) -> bool {
+    problem.windows[0] == Window::identity(1) && problem.x.shape()[2] == 1
 }
 
 fn is_depthwise(geometry: &Geometry) -> bool {

@@ -10,7 +10,7 @@ use ruda_core::{Result, piece};
 use ruda_cpu::{MultiplyAdd, try_parallel_ranges, vectorized_with};
 use ruda_tensor::{Tensor, cpu::Block};
 
-use super::{Results, taps};
+use super::{Results, is_flat, taps};
 use crate::{
     conv::{Correlation, Geometry},
     cpu::{
@@ -32,11 +32,11 @@ fn reach(window: Window) -> usize {
 }
 
 pub(super) fn suits(problem: &Correlation) -> bool {
-    let (geometry, [depths, heights, widths]) = (problem.geometry(), problem.windows);
+    let (geometry, [_, heights, widths]) = (problem.geometry(), problem.windows);
     let is_plain = |window: Window| window.stride <= window.taps.min(2) && reach(window) < window.outputs;
-    let is_flat = depths == Window::identity(1) && problem.x.shape()[2] == 1 && problem.residual.is_none();
+    let is_simple = is_flat(problem) && problem.residual.is_none();
     let has_lines = problem.x.strides()[4] == 1 && widths.outputs * geometry.taps() >= LEAST_LINE_PRODUCTS;
-    is_flat && has_lines && is_plain(heights) && is_plain(widths) && geometry.channels <= MOST_CHANNELS
+    is_simple && has_lines && is_plain(heights) && is_plain(widths) && geometry.channels <= MOST_CHANNELS
 }
 
 fn plane(images: &Tensor, image: usize, channel: usize) -> Block {

@@ -9,7 +9,7 @@ use ruda_core::{Result, piece, pieces};
 use ruda_cpu::{try_parallel_ranges, vectorized};
 use ruda_tensor::Tensor;
 
-use super::Results;
+use super::{Results, is_flat};
 use crate::{
     conv::{Correlation, Geometry},
     cpu::{
@@ -30,9 +30,9 @@ const LEAST_LINE_PRODUCTS: usize = 384;
 
 /// Most terms must be used, and they must not be much larger than the images.
 pub(super) fn suits(problem: &Correlation) -> bool {
-    let (geometry, [depth, height, width]) = (problem.geometry(), spatial(problem.x));
-    let Geometry { features, channels, windows: [depths, heights, widths], .. } = geometry;
-    let is_plain = depths == Window::identity(1) && depth == 1 && heights.stride == 1 && widths.stride == 1;
+    let (geometry, [_, height, width]) = (problem.geometry(), spatial(problem.x));
+    let Geometry { features, channels, windows: [_, heights, widths], .. } = geometry;
+    let is_plain = is_flat(problem) && heights.stride == 1 && widths.stride == 1;
     let is_narrow = features <= MOST_FEATURES && channels > features * (geometry.taps() / 3).max(4);
     let has_lines = width >= 4 && channels >= FEWEST_CHANNELS.max(LEAST_LINE_PRODUCTS / width);
     is_plain && is_narrow && has_lines && geometry.taps() > 1 && geometry.pixels() >= height * width / 3 * 2

@@ -12,6 +12,7 @@ use ruda_cpu::{Isa, MultiplyAdd, simd::prefetch, try_parallel_ranges, vectorized
 use super::{
     Results,
     depthwise::{Source, add_products, by_tap, lanes},
+    is_flat,
 };
 use crate::{
     conv::Correlation,
@@ -26,11 +27,10 @@ const TASK_PRODUCTS: usize = 1 << 17;
 const ABREAST: [usize; 2] = [4, 8];
 
 pub(super) fn suits(problem: &Correlation) -> bool {
-    let (geometry, [depths, heights, widths]) = (problem.geometry(), problem.windows);
+    let (geometry, [_, heights, widths]) = (problem.geometry(), problem.windows);
     let is_plain = |window: Window| window.stride <= window.taps && (window.taps - 1) * window.dilation < TILE_PIXELS;
-    let is_flat = depths == Window::identity(1) && problem.x.shape()[2] == 1;
     let has_lanes = geometry.groups * geometry.features >= LANES;
-    is_flat && has_lanes && is_plain(heights) && is_plain(widths) && widths.outputs <= TILE_PIXELS
+    is_flat(problem) && has_lanes && is_plain(heights) && is_plain(widths) && widths.outputs <= TILE_PIXELS
 }
 
 /// Whether the windows are large enough, beside the lines, to repay the copy.
