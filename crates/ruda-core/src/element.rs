@@ -51,6 +51,20 @@ macro_rules! with_element {
     };
 }
 
+/// Evaluates an expression with a type alias bound to what moves the bits of an element of so many bytes.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! with_bits {
+    ($size:expr, $T:ident => $body:expr) => {
+        $crate::with_bits!(@match $size, $T, $body, 1 u8, 2 u16, 4 u32, 8 u64, _ $crate::c128)
+    };
+    (@match $size:expr, $T:ident, $body:expr, $($bytes:tt $type:ty),*) => {
+        match $size {
+            $($bytes => { type $T = $type; $body })*
+        }
+    };
+}
+
 macro_rules! element {
     ($type:ty, $dtype:ident, |$x:ident| $widen:expr, |$value:ident| $narrow:expr $(, $read:item)?) => {
         impl sealed::Sealed for $type {}

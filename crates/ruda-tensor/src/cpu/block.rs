@@ -2,7 +2,7 @@
 
 use std::mem::MaybeUninit;
 
-use ruda_core::{DType, pieces};
+use ruda_core::{DType, pieces, with_bits};
 use ruda_cpu::{copy_runs, transpose};
 
 use super::{Cast, Run};
@@ -11,21 +11,6 @@ use super::{Cast, Run};
 const SHORT_RUN: usize = 8;
 /// The rows and columns that are transposed at a time on their way to a cast.
 const TILE: [usize; 2] = [16, 128];
-
-/// Evaluates `$body` with `$T` as the unsigned integer of a dtype's size.
-macro_rules! with_bits {
-    ($dtype:expr, $T:ident => $body:expr) => {
-        with_bits!(@ $dtype, $T, $body, 1 u8, 2 u16, 4 u32, 8 u64, _ u128)
-    };
-    (@ $dtype:expr, $T:ident, $body:expr, $($size:tt $bits:ty),*) => {
-        match $dtype.size() {
-            $($size => {
-                type $T = $bits;
-                $body
-            })*
-        }
-    };
-}
 
 /// Rows and columns of elements in host memory.
 #[derive(Clone, Copy, Debug)]
@@ -94,7 +79,7 @@ impl Block {
             && (2..32).contains(&columns)
         {
             // SAFETY: by the contract.
-            return unsafe { with_bits!(to.dtype, T => repeat::<T>(to.start.cast(), from, [rows, columns])) };
+            return unsafe { with_bits!(to.dtype.size(), T => repeat::<T>(to.start.cast(), from, [rows, columns])) };
         }
         let by_columns = if columns < SHORT_RUN { rows > columns } else { rows >= SHORT_RUN && to.strides[0] == 1 };
         if by_columns {
@@ -108,7 +93,7 @@ impl Block {
             }
             if turns && to.dtype == from.dtype && from.strides[1] != 0 {
                 let (source, source_pitch) = (from.start, from.transposed().pitch());
-                return with_bits!(to.dtype, T => {
+                return with_bits!(to.dtype.size(), T => {
                     transpose::<T>(source.cast(), source_pitch, to.start.cast(), to.pitch(), columns, rows)
                 });
             }

@@ -2,7 +2,7 @@
 
 use std::f64::consts::{LOG2_E, LOG10_E};
 
-use ruda_core::{DType, Kind, Result, Scalar, bf16, c64, c128, f16};
+use ruda_core::{DType, Kind, Result, Scalar, bf16, c64, c128, f16, with_bits};
 use ruda_cpu::math;
 use ruda_tensor::{
     Traversal,
@@ -31,7 +31,7 @@ pub(crate) fn find(kernel @ Kernel { function, dtype }: Kernel) -> Loop {
     match function {
         Positive | Where => {
             let [a, b, c] = kernel.inputs();
-            let moved = with_type!(dtype.bits(), T in [u8, u16, u32, u64, c128] => {
+            let moved = with_bits!(dtype.size(), T => {
                 match function {
                     Where => looped!(light |condition: Flag, a: T, b: T| if condition.is_set() { a } else { b }),
                     _ => looped!(light |x: T| x),

@@ -2,7 +2,7 @@
 
 use std::ops::{Range, RangeInclusive};
 
-use ruda_core::{Axes, Axis, Result, c128, offsets_at, piece, step_count};
+use ruda_core::{Axes, Axis, Result, offsets_at, piece, step_count, with_bits};
 use ruda_cpu::{copy_run, num_threads, try_parallel_for, try_parallel_ranges};
 use ruda_tensor::{Tensor, cpu::TASK_BYTES};
 
@@ -110,13 +110,10 @@ impl Walk {
 }
 
 /// Binds `$T` to a type of the size of a lookup's elements, and `$I` to that of its indices.
-macro_rules! with_bits {
-    ($lookup:expr, $T:ident, $I:ident => $body:expr) => {{
-        let dtype = $lookup.origins.dtype();
-        with_type!($lookup.indices.dtype(), $I in [i32, i64] => {
-            with_type!(dtype.bits(), $T in [u8, u16, u32, u64, c128] => $body)
-        })
-    }};
+macro_rules! with_types {
+    ($lookup:expr, $T:ident, $I:ident => $body:expr) => {
+        with_type!($lookup.indices.dtype(), $I in [i32, i64] => with_bits!($lookup.origins.dtype().size(), $T => $body))
+    };
 }
 
 pub(crate) fn gather(lookup: &Lookup, out: &Tensor) -> Result<()> {
@@ -130,7 +127,7 @@ pub(crate) fn gather(lookup: &Lookup, out: &Tensor) -> Result<()> {
     let (count, each) = (out.size() / row, TASK_BYTES / (row * out.dtype().size()).max(16));
     try_parallel_ranges(count, each, |steps| {
         // SAFETY: the types are the tensors', the walk checks each index, and each task has its own part of `out`.
-        with_bits!(lookup, T, I => unsafe {
+        with_types!(lookup, T, I => unsafe {
             match row {
                 1 => walk.run::<T, I>(steps, |_| true, |to, from| to.write_unaligned(from.read_unaligned())),
                 _ => walk.run::<T, I>(steps, |_| true, |to, from| copy_run(to.cast(), from.cast(), row * size_of::<T>())),
@@ -144,7 +141,7 @@ pub(crate) fn scatter(lookup: &Lookup, values: &Tensor, _axis: usize) -> Result<
     lookup.check()?;
     let walk = Walk::new(lookup, values);
     // SAFETY: the types are the tensors', and the walk checks each index.
-    with_bits!(lookup, T, I => unsafe { walk.write::<T, I>(|from, to| to.write_unaligned(from.read_unaligned())) })
+    with_types!(lookup, T, I => unsafe { walk.write::<T, I>(|from, to| to.write_unaligned(from.read_unaligned())) })
 }
 
 /// Adds `values` to `table`, which the lookup is of. Both have one dtype that kernels compute in.
