@@ -75,6 +75,27 @@ def test_the_cache_is_keyed_on_source_name_and_architecture(cache):
     assert len(list(cache.iterdir())) == 4
 
 
+def test_other_users_of_the_compiler_change_no_kernel(tmp_path):
+    # After one compilation for debugging, NVRTC no longer takes such a struct's pointers to be global.
+    source = "struct Place { float* x; }; __global__ void twice(const __grid_constant__ Place at) { *at.x *= 2; }"
+    script = f"""
+        import ctypes, os, ruda
+        ruda.Kernel.precompile("__global__ void first() {{}}", "first", "sm_90")
+        if os.environ["DEBUGS"]:
+            [name] = {{line.split("/")[-1][:14] for line in open("/proc/self/maps") if "/libnvrtc.so" in line}}
+            nvrtc, program = ctypes.CDLL(name), ctypes.c_void_p()
+            nvrtc.nvrtcCreateProgram(ctypes.byref(program), b"__global__ void other() {{}}", b"other.cu", 0, None, None)
+            assert nvrtc.nvrtcCompileProgram(program, 1, (ctypes.c_char_p * 1)(b"--device-debug")) == 0
+        ruda.Kernel.precompile({source!r}, "twice", "sm_90")
+    """
+    binaries = []
+    for debugs in ["", "yes"]:
+        run_python(script=script, DEBUGS=debugs, RUDA_CACHE_DIR=tmp_path / f"cache{debugs}")
+        binaries.append({entry.read_bytes() for entry in (tmp_path / f"cache{debugs}" / "cuda").iterdir()})
+    assert len(binaries[0]) == 2
+    assert binaries[0] == binaries[1]
+
+
 def test_a_corrupt_entry_is_replaced(cache):
     precompile()
     [entry] = cache.iterdir()

@@ -4,8 +4,10 @@
 
 use std::{
     env,
-    ffi::{CStr, CString, c_char, c_int, c_void},
-    fs, mem,
+    ffi::{CStr, CString, OsStr, c_char, c_int, c_void},
+    fs::{self, File},
+    io, mem,
+    os::{fd::AsRawFd, unix::ffi::OsStrExt},
     path::{Path, PathBuf},
     ptr,
     sync::OnceLock,
@@ -15,6 +17,7 @@ use libloading::Library;
 use parking_lot::RwLock;
 use ruda_core::{Result, ensure, error};
 use ruda_cpu::PerProcess;
+use rustix::fs::{MemfdFlags, memfd_create};
 
 use crate::{Arch, Binary, Source, driver_version};
 
@@ -41,14 +44,18 @@ macro_rules! functions {
     ($($field:ident = $symbol:ident($($parameter:ty),*);)*) => {
         struct Functions {
             $($field: unsafe extern "C" fn($($parameter),*) -> c_int,)*
+            _library: Library,
         }
 
         impl Functions {
             /// # Safety
-            /// `library` is NVRTC, and is never unloaded.
-            unsafe fn of(library: &Library) -> Option<Self> {
-                // SAFETY: the types are those of `nvrtc.h`.
-                unsafe { Some(Self { $($field: *library.get(stringify!($symbol)).ok()?,)* }) }
+            /// Any library at `path` is NVRTC.
+            unsafe fn load(path: &Path) -> Option<Self> {
+                // SAFETY: by the contract; the types are those of `nvrtc.h`, and the functions keep their library.
+                unsafe {
+                    let library = Library::new(path).ok()?;
+                    Some(Self { $($field: *library.get(stringify!($symbol)).ok()?,)* _library: library })
+                }
             }
         }
     };
@@ -69,8 +76,11 @@ functions! {
 
 pub(crate) struct Compiler {
     pub(crate) version: String,
-    call: Functions,
-    _libraries: Vec<Library>,
+    path: PathBuf,
+    shared: Functions,
+    /// The loader knows this copy by its file's number, which must therefore stay taken.
+    private: OnceLock<Option<(Functions, File)>>,
+    _builtins: Vec<Library>,
 }
 
 impl Compiler {
@@ -98,10 +108,11 @@ impl Compiler {
 
     fn open(path: &Path) -> Option<Self> {
         let _in_use = IN_USE.get().read();
-        // SAFETY: these are NVIDIA's libraries, which `Self` keeps loaded; the pointers are valid.
+        // SAFETY: these are NVIDIA's libraries; the pointers are valid, and so is the name that `dladdr` finds.
         unsafe {
-            let library = Library::new(path).ok()?;
-            let call = Functions::of(&library)?;
+            let (shared, mut found) = (Functions::load(path)?, mem::zeroed::<libc::Dl_info>());
+            let name = (libc::dladdr(shared.version as _, &raw mut found) != 0).then_some(found.dli_fname)?;
+            let path = PathBuf::from(OsStr::from_bytes(CStr::from_ptr(name).to_bytes()));
             // NVRTC opens its builtins by bare name, which works only if they are loaded already.
             let siblings = path.parent().and_then(|folder| fs::read_dir(folder).ok()).into_iter().flatten();
             let builtins = siblings
@@ -109,9 +120,23 @@ impl Compiler {
                 .filter(|file| file.file_name().to_string_lossy().starts_with("libnvrtc-builtins.so."))
                 .filter_map(|file| Library::new(file.path()).ok());
             let (mut major, mut minor) = (0, 0);
-            (call.version)(&mut major, &mut minor);
-            Some(Self { version: format!("{major}.{minor}"), call, _libraries: builtins.chain([library]).collect() })
+            (shared.version)(&mut major, &mut minor);
+            let version = format!("{major}.{minor}");
+            Some(Self { version, _builtins: builtins.collect(), path, shared, private: OnceLock::new() })
         }
+    }
+
+    /// NVRTC applies some options of one compilation to all later ones, so the process's other users of it would
+    /// change our kernels. They go on finding the shared library by its name, since that was loaded first.
+    fn functions(&self) -> &Functions {
+        let private = self.private.get_or_init(|| {
+            let mut copy = File::from(memfd_create("nvrtc", MemfdFlags::CLOEXEC).ok()?);
+            io::copy(&mut File::open(&self.path).ok()?, &mut copy).ok()?;
+            // SAFETY: it is a copy of NVRTC.
+            unsafe { Functions::load(format!("/proc/self/fd/{}", copy.as_raw_fd()).as_ref()) }.zip(Some(copy))
+        });
+        // A system that cannot run a file in memory only risks slower kernels.
+        private.as_ref().map_or(&self.shared, |(functions, _)| functions)
     }
 
     pub(crate) fn compile(&self, source: &Source, arch: Arch) -> Result<Binary> {
@@ -120,7 +145,8 @@ impl Compiler {
         let names = Strings::new(source.headers.iter().map(|header| header.0))?;
         let headers = Strings::new(source.headers.iter().map(|header| header.1))?;
         let options = Strings::new(source.options(arch))?;
-        let (call, mut program, _in_use) = (&self.call, ptr::null_mut(), IN_USE.get().read());
+        let _in_use = IN_USE.get().read();
+        let (call, mut program) = (self.functions(), ptr::null_mut());
         // SAFETY: the strings outlive the program, each buffer has the size that NVRTC asked for, and
         // the lowered name is copied before the program is destroyed.
         unsafe {
