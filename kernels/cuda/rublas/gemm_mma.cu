@@ -4,7 +4,7 @@
 // which on the data centre chips is faster than float32 on the ordinary cores.
 //
 // Macros: TILE_ROWS, TILE_COLUMNS, WARP_ROWS and WARP_COLUMNS (multiples of 16), DEPTH, STAGES, RESIDENTS, TF32,
-// WIDE_F64, A_COPY_BYTES and B_COPY_BYTES (what the operand's rows start and end on), STORE_PAIRS.
+// WIDE_F64, A_COPY_BYTES and B_COPY_BYTES (what the operand's rows start and end on), NARROW_BATCH, STORE_PAIRS.
 #include "rublas/gemm.cuh"
 #include "ruda/ampere.cuh"
 
@@ -38,6 +38,9 @@ struct Operand {
   static constexpr int kCopiesInRow = kRowBytes / CopyBytes;
   static constexpr int kThreadsInRow = kCopiesInRow < kThreads ? kCopiesInRow : kThreads;
   static constexpr int kRowsInPass = kThreads / kThreadsInRow, kPasses = (kRows + kRowsInPass - 1) / kRowsInPass;
+  // Narrow copies pass through registers. A batch of passes has no branch, so that its loads wait together.
+  static constexpr int kBatch = CopyBytes >= 4 ? 1 : kPasses < NARROW_BATCH ? kPasses : NARROW_BATCH;
+  static_assert(kPasses % kBatch == 0);
 
   // The thread's next copy, and how far the operand reaches from its first of this stage.
   const u8* source;
@@ -63,26 +66,33 @@ struct Operand {
     pass_bytes = kRowsInPass * pitch;
   }
 
+  INLINE void copy_pass(u8* stage, int row, const Gather& gather) {
+#pragma unroll
+    for (int byte = 0; byte < kRowBytes; byte += kThreadsInRow * CopyBytes) {
+      const u32 target = shared_address(stage) + swizzled(own_row() * kPitch + own_byte(), row * kPitch + byte);
+      bool inside = row < rows_left && byte < bytes_left;
+      const void* from = source + byte;
+      if constexpr (kWindowed && IsLeft) {
+        const int down = own_row() + row, along = (own_byte() + byte) / sizeof(A);
+        from = gather.at(AlongK ? down : along, AlongK ? along : down, inside);
+      }
+      if (kRows >= kRowsInPass || own_row() < kRows) copy_async<CopyBytes>(target, from, inside);
+    }
+    source += pass_bytes;
+    // The compiler would else multiply out each address of a batch, and hold up its loads.
+    if constexpr (kBatch > 1) asm("" : "+l"(source));
+  }
+
   // Starts share `share` of `Shares` of a stage's copies, which are called for in order. Past an edge are zeros.
   template <int Shares>
   INLINE void copy(u8* stage, int share, const Gather& gather) {
-    constexpr int kShare = (kPasses + Shares - 1) / Shares;
-#pragma unroll(CopyBytes < 4 ? 8 : kShare)
+    constexpr int kShare = (kPasses / kBatch + Shares - 1) / Shares;
+#pragma unroll(CopyBytes < 4 ? 1 : kShare)
     for (int i = 0; i < kShare; ++i) {
-      const int row = (share * kShare + i) * kRowsInPass;
+      const int row = (share * kShare + i) * kBatch * kRowsInPass;
       if (row >= kRows) continue;
 #pragma unroll
-      for (int byte = 0; byte < kRowBytes; byte += kThreadsInRow * CopyBytes) {
-        const u32 target = shared_address(stage) + swizzled(own_row() * kPitch + own_byte(), row * kPitch + byte);
-        bool inside = row < rows_left && byte < bytes_left;
-        const void* from = source + byte;
-        if constexpr (kWindowed && IsLeft) {
-          const int down = own_row() + row, along = (own_byte() + byte) / sizeof(A);
-          from = gather.at(AlongK ? down : along, AlongK ? along : down, inside);
-        }
-        if (kRows >= kRowsInPass || own_row() < kRows) copy_async<CopyBytes>(target, from, inside);
-      }
-      source += pass_bytes;
+      for (int pass = 0; pass < kBatch; ++pass) copy_pass(stage, row + pass * kRowsInPass, gather);
     }
   }
 

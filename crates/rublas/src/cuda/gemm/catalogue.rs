@@ -74,6 +74,14 @@ mod tests {
     }
 
     #[test]
+    fn thin_unaligned_products_keep_many_loads_under_way() {
+        for sizes in [[8192, 24, 1115], [10010, 6, 2975]] {
+            let config = choice(DType::BF16, sizes, [true, true], 90);
+            assert!(config.parts > 1 || !matches!(config.kernel, Kernel::Mma { tile: [16, _], .. }), "{config}");
+        }
+    }
+
+    #[test]
     fn only_a_small_result_splits_k() {
         for dtype in TUNED {
             assert!(choice(dtype, [64, 64, 1 << 16], [false, false], 90).parts > 1);

@@ -17,8 +17,11 @@ const MEMORY_RATE: f64 = 13.0;
 const CACHE_RATE: f64 = 55.0;
 const UNALIGNED_CACHE_RATE: f64 = 27.0;
 const STORE_RATE: f64 = 34.0;
-/// What an element costs more, if it is stored by itself from registers into a row that splits words.
-const SPLIT_WORD_CYCLES: f64 = 0.65;
+/// What an element costs more, if it is stored by itself from registers into a row that splits pairs.
+const SPLIT_PAIR_CYCLES: f64 = 0.65;
+/// What a copy through registers costs, and how long a thread waits for a batch of them.
+const NARROW_COPY_CYCLES: f64 = 0.08;
+const NARROW_BATCH_CYCLES: f64 = 480.0;
 const LAUNCH_CYCLES: f64 = 3000.0;
 const TILE_CYCLES: f64 = 1200.0;
 const CLUSTER_CYCLES: f64 = 700.0;
@@ -145,9 +148,17 @@ impl Config {
                 _ => bytes / CACHE_RATE,
             };
             let [a, b] = Operand::inputs(problem);
-            let loads = load(a, rows.min(m) * a_size, 1.0) + load(b, columns.min(n) * b_size, cluster);
-            let latency = if let Kernel::Wgmma { .. } = self.kernel { 0.0 } else { STAGE_CYCLES / stage_depth };
-            let arithmetic = rows * columns / rate;
+            let narrow = self.kernel.narrow_copies(problem) as f64;
+            let batches = narrow / (self.kernel.threads() * self.kernel.narrow_batch()) as f64;
+            let (loaded_columns, latency) = match self.kernel {
+                // TMA takes as long over the zeros past an edge.
+                Kernel::Wgmma { .. } => (columns, 0.0),
+                _ => (columns.min(n), STAGE_CYCLES / stage_depth + batches * NARROW_BATCH_CYCLES),
+            };
+            let loads = load(a, rows.min(m) * a_size, 1.0) + load(b, loaded_columns * b_size, cluster);
+            let arithmetic = rows * columns / rate + narrow * NARROW_COPY_CYCLES;
+            // Nothing hides the narrow copies that first fill the ring.
+            let depth = if narrow > 0.0 { depth + stage_depth } else { depth };
             let step = (arithmetic.max(loads) + 0.1 * arithmetic.min(loads)).max(latency / overlapping);
             rounds * (depth * step + (TILE_CYCLES + stored / STORE_RATE) / overlapping)
                 + (cluster - 1.0) * CLUSTER_CYCLES
@@ -161,9 +172,13 @@ impl Config {
             / (efficiency * MEMORY_RATE * multiprocessors);
         let extra = self.workspace_layout(problem).into_iter().filter(|&bytes| bytes > 0);
         let extra: f64 = extra.map(|bytes| LAUNCH_CYCLES + 2.0 * bytes as f64 / (MEMORY_RATE * multiprocessors)).sum();
-        let splits_words = problem.out.dtype.size() == 2 && Operand::output(problem).alignment() < 4;
-        let stores = match self.kernel {
-            Kernel::Mma { .. } | Kernel::General { .. } if splits_words => products * m * n * SPLIT_WORD_CYCLES,
+        let size = problem.out.dtype.size();
+        let stores = match (self.kernel, size) {
+            (Kernel::Mma { .. }, 2 | 4) | (Kernel::General { .. }, 2)
+                if Operand::output(problem).alignment() < 2 * size =>
+            {
+                products * m * n * SPLIT_PAIR_CYCLES
+            }
             _ => 0.0,
         };
         compute.max(memory) + 0.1 * compute.min(memory) + extra + stores / multiprocessors
@@ -185,9 +200,8 @@ impl Config {
             Kernel::Wgmma { .. } => 4096.0 / size * if rows == 64.0 { 0.95 } else { 1.0 },
             Kernel::Mma { warp, .. } => {
                 let peak = if size < 4.0 || uses_tf32(problem) { 2400.0 / size } else { 120.0 };
-                let unaligned = size < 4.0 && Operand::inputs(problem).iter().any(|input| input.access_bytes() < 4);
                 let edge = 1.0 / f64::from(warp[0]) + 1.0 / f64::from(warp[1]);
-                peak / (1.0 + edge * if peak > 120.0 { 10.0 } else { 2.0 }) / if unaligned { 4.0 } else { 1.0 }
+                peak / (1.0 + edge * if peak > 120.0 { 10.0 } else { 2.0 })
             }
             Kernel::General { .. } => ordinary / (1.0 + 16.0 / rows + 16.0 / columns),
             Kernel::Direct { .. } => f64::min(ordinary, 10.0 * per_product),

@@ -110,6 +110,7 @@ impl Instance {
                 .define("WARP_COLUMNS", warp[1])
                 .define("A_COPY_BYTES", self.copy_bytes[0])
                 .define("B_COPY_BYTES", self.copy_bytes[1])
+                .define("NARROW_BATCH", kernel.narrow_batch())
                 .define("STORE_PAIRS", self.wide_stores)
                 .define("RESIDENTS", self.residents)
                 .define("TF32", self.tf32)

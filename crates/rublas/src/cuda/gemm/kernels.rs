@@ -171,6 +171,19 @@ impl Kernel {
         }
     }
 
+    /// The copies for one step of k that are too narrow to be asynchronous, and so pass through registers.
+    pub(super) fn narrow_copies(self, problem: &Problem) -> usize {
+        let Self::Mma { .. } = self else { return 0 };
+        let widths = Operand::inputs(problem).map(|input| input.access_bytes());
+        let narrow = self.tile().into_iter().zip(widths).filter(|&(_, bytes)| bytes < 4);
+        narrow.map(|(lines, bytes)| lines * problem.a.dtype.size() / bytes).sum()
+    }
+
+    /// How many of those a thread has under way, in the registers that its sums leave.
+    pub(super) fn narrow_batch(self) -> usize {
+        if let Self::Mma { warp: [64, 64], .. } = self { 8 } else { 16 }
+    }
+
     /// The rows of `a` in one of `gemm_wgmma.cu`'s boxes.
     pub(super) fn a_box_rows(self, problem: &Problem) -> usize {
         let short = self.tile()[0] == 64 && problem.a.rows <= 16 && Operand::inputs(problem)[0].along_k;
