@@ -8,7 +8,7 @@ import rudnn
 from autograd import assert_close, assert_layer, for_torch, functional, placed, torch
 from helpers import FLOATS, LAYOUTS, as_supported, assert_same, place, random
 
-WIDTHS = [1, 7, 29, 64, 97, 1000, 2051, 4096, 50257]
+WIDTHS = [1, 3, 6, 7, 29, 64, 97, 1000, 2051, 4096, 50257]
 
 
 @pytest.mark.parametrize("dtype", FLOATS)

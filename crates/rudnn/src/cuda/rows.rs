@@ -11,6 +11,8 @@ const BLOCK_THREADS: std::ops::RangeInclusive<usize> = 128..=1024;
 /// The elements that a thread likes to keep, and the most bytes that it can.
 const KEPT_ELEMENTS: usize = 16;
 const MOST_KEPT_BYTES: usize = 128;
+/// With fewer for each thread, blocks end sooner than new ones can start.
+const LEAST_ELEMENTS: usize = 3;
 /// A block takes at least this many rows that lie side by side, so that it reads whole sectors.
 const ROWS_ACROSS: usize = 16;
 
@@ -77,7 +79,8 @@ pub(crate) fn run(rows: &Rows) -> Result<()> {
         if is_across { (x.strides()[x.rank() - 1] as usize, 1) } else { (1, if is_spread { spread } else { len }) };
     let width = vector_width(x.dtype(), run, tensors.into_iter().flatten());
     let kept = if gradient.is_some() || width == 1 { KEPT_ELEMENTS / 2 } else { KEPT_ELEMENTS };
-    let (each, rows_in_block) = if is_across { (2 * kept, ROWS_ACROSS) } else { (kept.min(len.div_ceil(4)), 1) };
+    let (each, rows_in_block) =
+        if is_across { (2 * kept, ROWS_ACROSS) } else { (len.div_ceil(4).clamp(LEAST_ELEMENTS, kept), 1) };
     let sharers = len.div_ceil(each.max(width)).next_power_of_two().min(BLOCK_THREADS.end() / rows_in_block);
     let held = len.div_ceil(sharers * width).next_multiple_of(if is_across { 4 } else { 1 });
     let fits = held * width * x.dtype().size().max(4) * (1 + usize::from(gradient.is_some())) <= MOST_KEPT_BYTES;
