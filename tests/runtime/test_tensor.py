@@ -132,7 +132,7 @@ X = ruda.zeros((2, 3))
         (ValueError, "must be finite", lambda: ruda.arange(np.inf)),
         (ValueError, "is not a device", lambda: ruda.zeros(1, device="tpu")),
         (TypeError, "a device is", lambda: ruda.zeros(1, device=0)),
-        (ruda.DeviceError, "no NVIDIA driver|there is no cuda:99", lambda: X.to("cuda:99")),
+        (ruda.DeviceError, "no NVIDIA driver|no CUDA-capable device|there is no cuda:99", lambda: X.to("cuda:99")),
         (TypeError, "from_dlpack: list has no __dlpack__", lambda: ruda.from_dlpack([1])),
         (ValueError, "reshape: shape 2x3 cannot become 4x-1", lambda: X.reshape(4, -1)),
         (ValueError, "not an order of the axes", lambda: X.transpose(0, 0)),
