@@ -12,6 +12,7 @@ PRODUCTS = ["rublas/test_matmul.py", "rublas/test_kernel_layer.py", "runtime/tes
 PRIMITIVES = [f"ruprim/test_{name}.py" for name in ("elementwise", "reductions", "scans", "sorting")]
 FUSED = ["rudnn/test_attention.py::test_lengths_and_head_sizes", "rudnn/test_convolution.py::test_convolutions"]
 OTHERS = [
+    "rudnn/test_convolution.py::test_few_channels_in_any_layout_on_the_cpu",
     "rudnn/test_layers.py",
     "rufft/test_transforms.py::test_lengths",
     "rurand/test_stream.py",

@@ -12,6 +12,7 @@ from helpers import FLOATS, LAYOUTS, as_supported, assert_same, place, random
 from rudnn.kernel import Convolution
 
 IMAGES = ["dense", "channels_last"]
+WIDE_IMAGES = [(1, 300), (9, 2), (19, 37), (33, 45), (4, 150)]
 # The input, the weight, and the options.
 CASES = {
     "3x3": ((3, 64, 13, 17), (128, 64, 3, 3), {"padding": 1}),
@@ -168,6 +169,29 @@ def test_every_config_of_few_features_on_the_cpu(data):
     assert_every_config("cpu", arrays, layout, dilation=dilation, padding=padding, groups=groups)
 
 
+@given(st.data())
+def test_every_config_of_few_channels_on_the_cpu(data):
+    groups, channels = data.draw(st.sampled_from([1, 1, 2])), data.draw(st.sampled_from([1, 3, 4, 10]))
+    features, sizes = data.draw(st.sampled_from([2, 7, 15, 23, 67])), data.draw(st.sampled_from(WIDE_IMAGES))
+    taps, stride, padding = (data.draw(st.tuples(*[st.integers(*ends)] * 2)) for ends in [(2, 7), (1, 3), (0, 9)])
+    assume(all(n + 2 * p >= k for n, k, p in zip(sizes, taps, padding, strict=True)))
+    dtype, layout = data.draw(st.sampled_from(FLOATS)), data.draw(st.sampled_from(IMAGES))
+    shapes = [(2, groups * channels, *sizes), (groups * features, channels, *taps), (groups * features,)]
+    arrays = [random(shape, dtype) for shape in shapes]
+    assert_every_config("cpu", arrays, layout, stride=stride, padding=padding, groups=groups)
+
+
+@pytest.mark.parametrize("layout", [*LAYOUTS, "channels_last"])
+@pytest.mark.parametrize("activation", ["relu", "gelu", "silu"])
+@pytest.mark.parametrize(("features", "stride"), [(11, 1), (70, 2), (70, 3)])
+def test_few_channels_in_any_layout_on_the_cpu(layout, activation, features, stride):
+    arrays = [random(shape, "float32") for shape in [(2, 3, 35, 49), (features, 3, 4, 5), (features,)]]
+    options = {"stride": stride, "padding": 2}
+    exact = getattr(functional, activation)(functional.conv2d(*map(for_torch, arrays), **options))
+    result = rudnn.conv2d(*(placed(x, "cpu", layout) for x in arrays), activation=activation, **options)
+    assert_close(result, exact.detach())
+
+
 @pytest.mark.parametrize("dtype", ["float16", "float32"])
 def test_a_grouped_dilated_convolution_by_hand(device, dtype):
     x, weight = np.arange(1, 21).reshape(1, 4, 1, 5), np.arange(1, 17).reshape(4, 2, 1, 2)
@@ -210,8 +234,10 @@ def test_out_empty_batches_and_unwanted_gradients(device):
 
 
 @pytest.mark.parametrize("case", ["3x3", "3x3 deep", "stem", "depthwise", "1x1", "strided", "grouped"])
-def test_the_same_bits_at_any_thread_count(threads, case):
+@pytest.mark.parametrize("layout", IMAGES)
+def test_the_same_bits_at_any_thread_count(threads, case, layout):
     arrays, options = operands(case, "float32")
+    arrays = [placed(x, "cpu", layout) for x in arrays]
     results = []
     for count in (1, 5):
         threads(count)

@@ -17,12 +17,14 @@ pub(crate) enum Config {
     Pointwise,
     /// Each result by itself, for groups of few channels.
     Depthwise,
-    /// The same on the CPU, along the lines of channels-first images.
+    /// The same on the CPU, along the lines of the images.
     Planes,
     /// The same on the CPU, from padded copies of a few channels at a time.
     Slabs,
     /// On the CPU, a product for all the taps, whose results are then shifted and summed.
     Shifts,
+    /// On the CPU, products that read their windows from overlapping strips of the images.
+    Strips,
     Patches,
     Winograd,
     #[cfg(feature = "cuda")]

@@ -41,7 +41,7 @@ impl Convolution {
         let (problem, shape) =
             (checked.correlation(&checked.x), [0, 1, 2, 3, 4, 5].map(|at| checked.weight.shape()[at]));
         let config = if problem.is_pointwise() { Config::Pointwise } else { cpu::conv::configs(&problem, true)[0] };
-        let takes_panels = matches!(config, Config::Pointwise | Config::Patches | Config::Winograd);
+        let takes_panels = matches!(config, Config::Pointwise | Config::Strips | Config::Patches | Config::Winograd);
         Ok(takes_panels.then_some(Packing { config, shape }))
     }
 

@@ -5,7 +5,10 @@ use ruda_cpu::Isa;
 use ruda_tensor::{Tensor, cpu::Block};
 
 use super::{Config, Job, Sums, kernels::Direct};
-use crate::gemm::{Matrix, Problem};
+use crate::{
+    Activation,
+    gemm::{Matrix, Problem},
+};
 
 /// A stack of float32 matrices on the CPU, in the order that the register tiles read a `b`.
 #[derive(Clone, Debug)]
@@ -72,5 +75,23 @@ impl Panels {
             (row + k == self.shape()[1]).then(|| self.matrix(index + 1).block(0..k, column..column + n).address);
         // SAFETY: by the contract.
         unsafe { job.run() }
+    }
+
+    /// Sets `out` to `activation(a @ the first matrix + bias)`.
+    ///
+    /// # Safety
+    /// Likewise, for blocks of `m` rows, and `bias` holds one row of `out`.
+    pub unsafe fn linear(
+        &self,
+        [out, a]: [Block; 2],
+        m: usize,
+        bias: *const f32,
+        activation: Option<Activation>,
+    ) -> Result<()> {
+        let [_, k, n] = self.shape();
+        let plain = Problem::plain(Axes::new(), Matrix::of_block(a, m, k), self.matrix(0), Matrix::of_block(out, m, n));
+        let problem = Problem { c: Some(Matrix::row_major(bias as usize, DType::F32, m, n, 0)), activation, ..plain };
+        // SAFETY: by the contract.
+        unsafe { Job::new(&problem, Config::PANELS, false, 0, Isa::current()?)?.run() }
     }
 }

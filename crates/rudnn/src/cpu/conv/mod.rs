@@ -1,10 +1,11 @@
-//! Convolutions. All but `planes` and `shifts` read a channels-last copy of the input. All store in any layout.
+//! Convolutions. All but `planes`, `shifts` and `strips` read a channels-last copy of the input. All store in any layout.
 
 mod depthwise;
 mod patches;
 mod planes;
 mod shifts;
 mod slabs;
+mod strips;
 pub(crate) mod winograd;
 
 use std::{iter, ops::Range, ptr, slice};
@@ -25,35 +26,38 @@ use crate::{
 
 /// The fewest sums that get their biases at a time, where pixels have few.
 const BIAS_RUN: usize = 128;
-/// With more features in a group, a product pays for gathering its windows.
-const PLANE_FEATURES: usize = 12;
-/// With fewer results in a line, planes spend more on the padding than slabs do on their copies.
-const PLANE_LINE: usize = 20;
+/// A window with no more elements takes longer to gather than to multiply.
+const SMALL_WINDOW: usize = 32;
 
 /// The best first.
 pub(crate) fn configs(problem: &Correlation, is_packed: bool) -> Vec<Config> {
     let (geometry, pays_from) = (problem.geometry(), winograd::PAYS_FROM_TILES[usize::from(is_packed)]);
     let tiles = winograd::suits(&geometry, problem.x).then(|| winograd::tiles(&geometry, problem.x));
-    let has_planes = !is_packed && geometry.features <= PLANE_FEATURES && planes::suits(problem);
+    let has_planes = !is_packed && planes::suits(problem) && planes::pay(problem);
     match tiles {
         _ if is_depthwise(&geometry) => {
             let mut configs = Vec::from_iter(has_planes.then_some(Config::Planes));
             configs.extend([Config::Depthwise, Config::Patches]);
             if slabs::suits(problem) {
-                let is_best = slabs::pays(problem) && !(has_planes && problem.windows[2].outputs >= PLANE_LINE);
+                let is_best = slabs::pays(problem) && !(has_planes && problem.windows[2].outputs >= planes::LONG_LINE);
                 configs.insert(usize::from(!is_best), Config::Slabs);
             }
             configs
         }
-        _ if has_planes => vec![Config::Planes, Config::Patches],
+        _ if has_planes && problem.x.strides()[4] == 1 => vec![Config::Planes, Config::Patches],
         _ if shifts::suits(problem) => vec![Config::Shifts, Config::Patches],
-        // bfloat16 has instructions of its own, which the transforms would lose.
-        Some(tiles) if tiles >= pays_from && problem.x.dtype() != DType::BF16 => {
-            vec![Config::Winograd, Config::Patches]
-        }
+        _ if has_planes => vec![Config::Planes, Config::Patches],
+        Some(tiles) if tiles >= pays_from && may_widen(problem) => vec![Config::Winograd, Config::Patches],
         Some(_) => vec![Config::Patches, Config::Winograd],
+        None if strips::suits(problem) && may_widen(problem) => vec![Config::Strips, Config::Patches],
         None => vec![Config::Patches],
     }
+}
+
+/// bfloat16 products have instructions of their own, which a copy in float32 would lose.
+fn may_widen(problem: &Correlation) -> bool {
+    let geometry = problem.geometry();
+    problem.x.dtype() != DType::BF16 || geometry.taps() * geometry.channels <= SMALL_WINDOW
 }
 
 /// Whether the images and the windows have no depth.
@@ -84,6 +88,7 @@ fn correlate_as<T: Wide>(problem: &Correlation, config: Config, out: &Tensor) ->
         Config::Planes if planes::suits(problem) => planes::correlate(problem, &results),
         Config::Slabs if slabs::suits(problem) => slabs::correlate(problem, &results),
         Config::Shifts if shifts::suits(problem) => shifts::correlate(problem, &results),
+        Config::Strips if strips::suits(problem) => strips::correlate(problem, &results),
         Config::Depthwise => depthwise::correlate(problem, &results),
         Config::Winograd if winograd::correlate(problem, &results)? => Ok(()),
         Config::Winograd => match problem.panels.map(winograd::untransformed).transpose()? {
@@ -143,6 +148,18 @@ impl<'a> Pixels<'a> {
         // SAFETY: by the contract.
         self.for_each_run(pixels, channels.start, |source, rows| unsafe {
             target.offset(rows.start as isize * target.strides[0]).assign(source, [rows.len(), channels.len()]);
+        });
+    }
+
+    /// # Safety
+    /// Likewise, and no other thread has those pixels. The block is either they or apart from them.
+    unsafe fn store(&self, source: Block, pixels: Range<usize>, channels: Range<usize>) {
+        // SAFETY: by the contract.
+        self.for_each_run(pixels, channels.start, |target, rows| unsafe {
+            let source = source.offset(rows.start as isize * source.strides[0]);
+            if source.start != target.start {
+                target.assign(source, [rows.len(), channels.len()]);
+            }
         });
     }
 }
@@ -218,14 +235,8 @@ impl<T: Wide> Results<'_, T> {
                 }
             },
         );
-        let source = super::buffers::as_rows(sums, pitch);
         // SAFETY: by the contract; the loop above has reached every sum.
-        self.pixels.for_each_run(pixels, features.start, |target, rows| unsafe {
-            let source = source.offset((rows.start * pitch) as isize);
-            if source.start != target.start {
-                target.assign(source, [rows.len(), width]);
-            }
-        });
+        unsafe { self.pixels.store(super::buffers::as_rows(sums, pitch), pixels, features) };
     }
 }
 
