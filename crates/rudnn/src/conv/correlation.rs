@@ -86,6 +86,12 @@ impl Geometry {
     }
 }
 
+/// A correlation's weight as a matrix for each group, with a row for each channel at each tap.
+pub(crate) fn by_tap(weight: &Tensor) -> Result<Tensor> {
+    let [groups, features] = [0, 1].map(|axis| weight.shape()[axis]);
+    weight.transpose(&[0, 3, 4, 5, 2, 1])?.reshaped(&[groups, weight.size() / groups / features, features])
+}
+
 /// `activation(bias + residual + the sum of each window's products with the weight)`. The windows may start and end
 /// anywhere.
 #[derive(Clone, Copy)]

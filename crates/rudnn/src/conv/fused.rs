@@ -4,7 +4,7 @@ use rublas::Panels;
 use ruda_core::{DType, Result, ensure};
 use ruda_tensor::{Tensor, check_output};
 
-use super::{Config, Convolution, Correlation};
+use super::{Config, Convolution, Correlation, by_tap};
 use crate::cpu::{self, conv::winograd};
 
 /// How a weight is put in panels.
@@ -17,14 +17,10 @@ pub struct Packing {
 impl Packing {
     /// The weight has the shape that this was found for.
     pub fn pack(self, weight: &Tensor) -> Result<Panels> {
-        let (weight, [groups, features, ..]) = (weight.reshaped(&self.shape)?, self.shape);
+        let weight = weight.reshaped(&self.shape)?;
         Panels::new(&match self.config {
             Config::Winograd => winograd::transformed(&weight, DType::F32)?,
-            _ => weight.transpose(&[0, 3, 4, 5, 2, 1])?.reshaped(&[
-                groups,
-                weight.size() / groups / features,
-                features,
-            ])?,
+            _ => by_tap(&weight)?,
         })
     }
 }

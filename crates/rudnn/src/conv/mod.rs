@@ -4,7 +4,7 @@ mod correlation;
 mod fused;
 mod spread;
 
-pub(crate) use correlation::{Config, Correlation, Geometry};
+pub(crate) use correlation::{Config, Correlation, Geometry, by_tap};
 pub use fused::Packing;
 use rublas::{Window, arrays::widened};
 use ruda_core::{DType, Dims, Result, ensure};

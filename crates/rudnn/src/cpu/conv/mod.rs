@@ -33,7 +33,7 @@ const SMALL_WINDOW: usize = 32;
 pub(crate) fn configs(problem: &Correlation, is_packed: bool) -> Vec<Config> {
     let (geometry, pays_from) = (problem.geometry(), winograd::PAYS_FROM_TILES[usize::from(is_packed)]);
     let tiles = winograd::suits(&geometry, problem.x).then(|| winograd::tiles(&geometry, problem.x));
-    let has_planes = !is_packed && planes::suits(problem) && planes::pay(problem);
+    let has_planes = !is_packed && planes::suits(problem) && planes::pays(problem);
     match tiles {
         _ if is_depthwise(&geometry) => {
             let mut configs = Vec::from_iter(has_planes.then_some(Config::Planes));

@@ -51,7 +51,7 @@ pub(super) fn suits(problem: &Correlation) -> bool {
 }
 
 /// Whether planes beat products, where they suit.
-pub(super) fn pay(problem: &Correlation) -> bool {
+pub(super) fn pays(problem: &Correlation) -> bool {
     let Geometry { groups, features, channels, windows: [_, heights, widths] } = problem.geometry();
     let (dtype, phases) = (problem.x.dtype(), heights.stride * widths.stride);
     let largest_team = 1 << (if dtype == DType::F64 { kernels::<f64>().len() } else { kernels::<f32>().len() } - 1);

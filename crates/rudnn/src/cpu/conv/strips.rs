@@ -6,11 +6,10 @@
 use rublas::{Panels, arrays::widened};
 use ruda_core::{Result, piece};
 use ruda_cpu::{copy_runs, free_threads, streamed, try_parallel_for};
-use ruda_tensor::cpu::Block;
 
-use super::{Results, is_flat};
+use super::{Pixels, Results, is_flat};
 use crate::{
-    conv::{Correlation, Geometry},
+    conv::{Correlation, Geometry, by_tap},
     cpu::{
         Wide,
         buffers::{as_rows, padded_pitch, with_buffers},
@@ -37,12 +36,11 @@ pub(super) fn suits(problem: &Correlation) -> bool {
 pub(super) fn correlate<T: Wide>(problem: &Correlation, results: &Results<T>) -> Result<()> {
     let Geometry { features, channels, windows: [_, heights, widths], .. } = problem.geometry();
     let (x, run, step) = (problem.x, widths.taps * channels, widths.stride * channels);
-    let by_tap = || dense(&problem.weight.transpose(&[0, 3, 4, 5, 2, 1])?, T::DTYPE);
     let panels = match problem.panels {
         Some(panels) => panels,
-        None => &Panels::new(&by_tap()?.reshaped(&[1, heights.taps * run, features])?)?,
+        None => &Panels::new(&dense(&by_tap(problem.weight)?, T::DTYPE)?)?,
     };
-    let (images, strides, along) = (x.shape()[0], x.strides(), widths.outputs.div_ceil(BAND[1]));
+    let (images, pixels, along) = (x.shape()[0], Pixels::of(x), widths.outputs.div_ceil(BAND[1]));
     let height = (images * heights.outputs * along / (2 * free_threads()?)).clamp(1, BAND[0]);
     let (down, width) = (heights.outputs.div_ceil(height), widths.outputs.div_ceil(along));
     let pitch = padded_pitch(((height - 1) * heights.stride + heights.taps) * run);
@@ -51,7 +49,6 @@ pub(super) fn correlate<T: Wide>(problem: &Correlation, results: &Results<T>) ->
         let columns = piece(task % along, width, widths.outputs);
         let (left, span) = (widths.input(columns.start, 0), (columns.len() - 1) * widths.stride + widths.taps);
         let [first, end] = [0, x.shape()[4] as isize].map(|input| (input - left).clamp(0, span as isize) as usize);
-        let pixels = Block { start: x.address() as _, dtype: x.dtype(), strides: [strides[4], strides[1]] };
         let lens = [span * channels, width * pitch, width * padded_pitch(features)];
         // SAFETY: `T` is float32, the blocks are within the image and the buffers, and only this task has these results.
         with_buffers::<T, 3>(lens, |[line, strips, sums]| unsafe {
@@ -60,9 +57,9 @@ pub(super) fn correlate<T: Wide>(problem: &Correlation, results: &Results<T>) ->
             for tap in 0..(rows.len() - 1) * heights.stride + heights.taps {
                 match heights.input_within(x.shape()[3], rows.start, tap).filter(|_| first < end) {
                     Some(input) => {
-                        let corner = image as isize * strides[0] + input as isize * strides[3];
-                        let source = pixels.offset(corner + (left + first as isize) * strides[4]);
-                        as_rows(&mut line[first * channels..], channels).assign(source, [end - first, channels]);
+                        let start = (image * x.shape()[3] + input) * x.shape()[4] + left.max(0) as usize;
+                        let target = as_rows(&mut line[first * channels..], channels);
+                        pixels.load(target, start..start + end - first, 0..channels);
                     }
                     None => line.fill(T::zero()),
                 }
